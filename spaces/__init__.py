@@ -1,0 +1,28 @@
+"""Geometry: manifolds, measures, their gradients and their distances."""
+
+from sobolevjax.spaces._space import Space
+from sobolevjax.spaces._status import Status
+from sobolevjax.spaces.manifolds._euclidean import Euclidean
+from sobolevjax.spaces.manifolds._manifold import Manifold
+from sobolevjax.spaces.manifolds._sphere import Sphere
+from sobolevjax.spaces.measures._cylinder import Cylinder
+from sobolevjax.spaces.measures._hellinger import Hellinger
+from sobolevjax.spaces.measures._hellinger_kantorovich import HellingerKantorovich
+from sobolevjax.spaces.measures._measure import Measure, MeasureGradient
+from sobolevjax.spaces.measures._measure_space import MeasureSpace
+from sobolevjax.spaces.measures._wasserstein import Wasserstein
+
+__all__ = [
+    "Cylinder",
+    "Euclidean",
+    "Hellinger",
+    "HellingerKantorovich",
+    "Manifold",
+    "Measure",
+    "MeasureGradient",
+    "MeasureSpace",
+    "Space",
+    "Sphere",
+    "Status",
+    "Wasserstein",
+]

@@ -1,0 +1,122 @@
+"""Batches of points, and loops over them in bounded memory.
+
+A batch is a pytree whose arrays have the samples on their leading axis, except for what a
+`PartlyShared` node keeps once for all samples.
+"""
+
+import abc
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+_Carry = TypeVar("_Carry")
+
+_CHUNK_ENTRIES = 2**21  # of the widest intermediate array: small enough to stay in cache
+_MOST_CHUNK_ROWS = 2048
+
+
+class PartlyShared(eqx.Module):
+    """A batch in which some arrays are common to all samples."""
+
+    @property
+    @abc.abstractmethod
+    def in_axes(self) -> Self:
+        """The `in_axes` with which `jax.vmap` maps over the samples."""
+
+
+def in_axes(batch: Any) -> Any:
+    """A pytree like `batch`: 0 for arrays with a sample axis and None for shared ones."""
+    return jax.tree.map(
+        lambda node: node.in_axes if isinstance(node, PartlyShared) else 0,
+        batch,
+        is_leaf=lambda node: isinstance(node, PartlyShared),
+    )
+
+
+def map_arrays(function: Callable[[Array], Array], batch: Any) -> Any:
+    """Apply `function` to each array that has a sample axis."""
+    return jax.tree.map(
+        lambda array, axis: array if axis is None else function(array), batch, in_axes(batch)
+    )
+
+
+def length(batch: Any) -> int:
+    """The number of samples."""
+    return _per_sample_arrays(batch)[0].shape[0]
+
+
+def width(batch: Any) -> int:
+    """The number of entries stored for each sample."""
+    return sum(array.size // max(len(array), 1) for array in _per_sample_arrays(batch))
+
+
+def take(batch: Any, index: Any) -> Any:
+    """The sample, or the smaller batch, at `index`."""
+    return map_arrays(lambda array: array[index], batch)
+
+
+def vmap(function: Callable, *batches: Any) -> Any:
+    """`function` of corresponding samples of `batches`, all at once."""
+    return jax.vmap(function, in_axes=in_axes(batches))(*batches)
+
+
+def chunk_rows(entries_per_sample: int) -> int:
+    """How many samples to process at a time, if each needs arrays of the given size."""
+    return max(1, min(_MOST_CHUNK_ROWS, _CHUNK_ENTRIES // max(entries_per_sample, 1)))
+
+
+def fold_chunks(
+    step: Callable[[_Carry, Any, Array], _Carry], start: _Carry, batch: Any, rows: int
+) -> _Carry:
+    """Fold `step(carry, chunk, fresh)` over chunks of at most `rows` samples.
+
+    All chunks have one shape and the batch is never copied, so the last chunk may overlap the one
+    before. `fresh` is false for the samples seen already.
+    """
+    size, count = _split_evenly(length(batch), rows)
+    if count == 1:
+        return step(start, batch, jnp.ones(size, bool))
+
+    @jax.checkpoint
+    def advance(carry: _Carry, first: Array) -> tuple[_Carry, None]:
+        begin = jnp.minimum(first, length(batch) - size)
+        return step(carry, _slice(batch, begin, size), begin + jnp.arange(size) >= first), None
+
+    return jax.lax.scan(advance, start, size * jnp.arange(count))[0]
+
+
+def map_chunks(function: Callable, batch: Any, rows: int) -> Any:
+    """`function` of each sample, stacked, computed for at most `rows` samples at a time."""
+    total = length(batch)
+    size, count = _split_evenly(total, rows)
+    if count <= 1:
+        return vmap(function, batch)
+
+    @jax.checkpoint
+    def evaluate(begin: Array) -> Any:
+        return vmap(function, _slice(batch, begin, size))
+
+    def join(chunks: Array) -> Array:
+        whole = chunks[:-1].reshape(size * (count - 1), *chunks.shape[2:])
+        return jnp.concatenate([whole, chunks[-1, size * count - total :]])
+
+    begins = jnp.minimum(size * jnp.arange(count), total - size)
+    return jax.tree.map(join, jax.lax.map(evaluate, begins))
+
+
+def _per_sample_arrays(batch: Any) -> list[Array]:
+    axes = jax.tree.leaves(in_axes(batch), is_leaf=lambda axis: axis is None)
+    return [array for array, axis in zip(jax.tree.leaves(batch), axes, strict=True) if axis == 0]
+
+
+def _split_evenly(total: int, rows: int) -> tuple[int, int]:
+    count = -(-total // rows)
+    return -(-total // max(count, 1)), count
+
+
+def _slice(batch: Any, begin: Array, size: int) -> Any:
+    return map_arrays(lambda array: jax.lax.dynamic_slice_in_dim(array, begin, size), batch)

@@ -1,0 +1,41 @@
+"""How functions are compiled, and how modules hold users' functions."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, cast
+
+import equinox as eqx
+import jax
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def compiled(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """`eqx.filter_jit`, with matrix products at full precision on accelerators too."""
+
+    @functools.wraps(function)
+    def precise(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return cast(Callable[_P, _R], eqx.filter_jit(precise))
+
+
+class Function(eqx.Module):
+    """A callable whose arrays are dynamic and whose other parts are static."""
+
+    arrays: Any
+    rest: Any = eqx.field(static=True)
+
+    def __call__(self, *args: Any) -> Any:
+        return eqx.combine(self.arrays, self.rest)(*args)
+
+
+def as_module(function: Callable, name: str) -> Callable:
+    """`function` as a pytree of arrays alone, so that its holder can be returned from `jax.jit`."""
+    if not callable(function):
+        raise ValueError(f"{name} must be a function, but is of type {type(function).__name__}")
+    if all(eqx.is_array(leaf) for leaf in jax.tree.leaves(function)):
+        return function
+    return Function(*eqx.partition(function, eqx.is_array))

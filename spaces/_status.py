@@ -1,0 +1,31 @@
+"""How a computation reports failure, inside and outside `jit`."""
+
+import enum
+from typing import TypeVar
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from sobolevjax.spaces._checks import is_traced
+
+_T = TypeVar("_T")
+
+
+class Status(enum.IntEnum):
+    """The values of a result's `status` array."""
+
+    OK = 0
+    INVALID_INPUT = 1
+    NOT_CONVERGED = 2
+
+
+def raise_on_failure(result: _T, status: Int[Array, "..."], messages: dict[Status, str]) -> _T:
+    """Return `result`, or raise the message of a failed `status`: at once, or when `jit` runs."""
+    for code, message in messages.items():
+        if is_traced(status):
+            result = eqx.error_if(result, jnp.any(status == code), message)
+        elif np.any(np.asarray(status) == code):
+            raise (ValueError if code is Status.INVALID_INPUT else RuntimeError)(message)
+    return result

@@ -1,0 +1,1 @@
+"""Riemannian manifolds and Hilbert spaces."""

@@ -1,0 +1,30 @@
+"""Euclidean space."""
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from sobolevjax.spaces._checks import as_count
+from sobolevjax.spaces.manifolds._manifold import Manifold
+
+
+class Euclidean(Manifold):
+    """Rᵈ with Γ(f, g) = ∇f · ∇g (Fornasier and Sodini, Example 2.1). Points have shape (d,)."""
+
+    d: int = eqx.field(static=True)
+
+    def __init__(self, d: int) -> None:
+        self.d = as_count(d, "d")
+
+    @property
+    def point_shape(self) -> tuple[int, ...]:
+        return (self.d,)
+
+    def from_frame(self, x: Array, z: Array) -> Array:
+        return z
+
+    def to_frame(self, x: Array, v: Array) -> Array:
+        return v
+
+    def squared_distance(self, x: Array, y: Array) -> Float[Array, ""]:
+        return jnp.sum((x - y) ** 2)

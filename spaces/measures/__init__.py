@@ -1,0 +1,1 @@
+"""Discrete measures, cylinder functions and the geometries on them."""

@@ -1,0 +1,194 @@
+"""Discrete measures, one at a time or in batches."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._checks import as_array, as_nonnegative, as_positive, is_traced, require
+
+
+class Measure(batches.PartlyShared):
+    """μ = Σᵢ weights[i] δ(points[i]), or a batch of N such measures.
+
+    Args:
+        points: (m, d), or (N, m, d) for a batch whose measures have their own supports. Numbers
+            (m,) are points of a line.
+        weights: (m,), or (N, m) for a batch. Non-negative; uniform of mass 1 when omitted.
+        point_ndim: the number of axes of one point: 2 for points that are matrices.
+    """
+
+    # A shared support has a leading axis of length 1. A plain `vmap` over the batch then fails on
+    # the mismatch, instead of pairing atoms with measures when there are as many of each.
+    _points: Array
+    weights: Float[Array, "*N m"]
+    point_ndim: int = eqx.field(static=True)
+
+    def __init__(
+        self, points: ArrayLike, weights: ArrayLike | None = None, *, point_ndim: int = 1
+    ) -> None:
+        points = as_array(points, "points")
+        points = points[:, None] if points.ndim == 1 else points
+        atoms = points.shape[: max(points.ndim - point_ndim, 0)]
+        if len(atoms) not in (1, 2) or atoms[-1] == 0:
+            raise ValueError(f"points has shape {points.shape}, but must be (m, d) or (N, m, d)")
+        if weights is None:
+            weights = np.full(atoms, 1 / atoms[-1], points.dtype)
+        weights = as_nonnegative(weights, "weights")
+        shared = len(atoms) == 1 and weights.shape[1:] == atoms
+        if not shared and weights.shape not in (atoms, atoms[-1:]):
+            raise ValueError(
+                f"weights has shape {weights.shape}, but points of shape {points.shape} need one "
+                f"weight for each of {atoms[-1]} atoms; for matrices as points, give point_ndim=2"
+            )
+        dtype = jnp.result_type(points, weights)
+        self._points = (points[None] if shared else points).astype(dtype)
+        self.weights = (weights if shared else jnp.broadcast_to(weights, atoms)).astype(dtype)
+        self.point_ndim = point_ndim
+
+    @classmethod
+    def from_images(cls, images: ArrayLike, *, spacing: ArrayLike | None = None) -> Self:
+        """Images (H, W) or (N, H, W) as measures whose weights are the pixel values.
+
+        Pixel (i, j) sits at (i + ½, j + ½) · `spacing`, which is one number or one for each axis,
+        and 1 / max(H, W) by default. The mass is left as it is: see `normalized`.
+        """
+        images = as_nonnegative(images, "images")
+        if images.ndim not in (2, 3):
+            raise ValueError(
+                f"images has shape {images.shape}, but must be (H, W) or (N, H, W); "
+                "sum or select the colour channels"
+            )
+        *count, height, width = images.shape
+        spacing = as_positive(1 / max(height, width) if spacing is None else spacing, "spacing")
+        if spacing.shape not in ((), (2,)):
+            raise ValueError(f"spacing must be one number or two, but has shape {spacing.shape}")
+        centers = np.indices((height, width)).reshape(2, -1).T + 0.5
+        points = (centers * spacing).astype(images.dtype)
+        return cls(points, images.reshape(*count, height * width))
+
+    @classmethod
+    def from_clouds(
+        cls, clouds: Sequence[ArrayLike], weights: Sequence[ArrayLike] | None = None
+    ) -> Self:
+        """A batch from clouds (mⱼ, d) of different sizes, each uniform of mass 1 by default.
+
+        Smaller clouds are padded with empty atoms, which no computation sees.
+        """
+        arrays = [as_array(cloud, f"clouds[{j}]") for j, cloud in enumerate(clouds)]
+        arrays = [cloud.reshape(-1, 1) if cloud.ndim < 2 else cloud for cloud in arrays]
+        if not arrays:
+            raise ValueError("clouds is empty")
+        shape = arrays[0].shape[1:]
+        require([len(cloud) > 0 for cloud in arrays], "clouds", "has no points")
+        same = [cloud.shape[1:] == shape for cloud in arrays]
+        require(same, "clouds", f"has points of another shape than the {shape} of clouds[0]")
+        if weights is None:
+            weights = [np.full(len(cloud), 1 / len(cloud), cloud.dtype) for cloud in arrays]
+        if len(weights) != len(arrays):
+            raise ValueError(f"weights has {len(weights)} entries for {len(arrays)} clouds")
+        masses = [as_nonnegative(w, f"weights[{j}]") for j, w in enumerate(weights)]
+        matched = [w.shape == cloud.shape[:1] for w, cloud in zip(masses, arrays, strict=True)]
+        require(matched, "weights", "does not have one weight for each point of its cloud")
+        # Repeating a point keeps the padding on the manifold.
+        return cls(_stack(arrays, "edge"), _stack(masses, "constant"), point_ndim=len(shape))
+
+    @property
+    def shares_support(self) -> bool:
+        """Whether the points are stored once for a whole batch."""
+        return (
+            self._points.ndim > self.point_ndim + 1
+            and self._points.shape[-2 - self.point_ndim] == 1
+        )
+
+    @property
+    def points(self) -> Array:
+        """The atoms: (m, d) for one measure or a shared support, and (N, m, d) otherwise."""
+        if self.shares_support:
+            return self._points.squeeze(-2 - self.point_ndim)
+        return self._points
+
+    @property
+    def is_batch(self) -> bool:
+        """Whether this holds several measures."""
+        return self.weights.ndim > 1
+
+    @property
+    def mass(self) -> Float[Array, "*N"]:
+        """The sum of the weights."""
+        return self.weights.sum(axis=-1)
+
+    @property
+    def in_axes(self) -> Self:
+        """The `in_axes` with which `jax.vmap` maps over the measures of a batch."""
+        shared = self._points.shape[: self.weights.ndim - 1] != self.weights.shape[:-1]
+        return jax.tree.unflatten(jax.tree.structure(self), [None if shared else 0, 0])
+
+    def normalized(self) -> Self:
+        """μ / μ.mass."""
+        mass = self.mass
+        if not is_traced(mass):
+            require(np.asarray(mass) > 0, "measure", "has no mass and cannot be normalized")
+        return eqx.tree_at(lambda mu: mu.weights, self, self.weights / mass[..., None])
+
+    def integrate(self, f: Callable) -> Array:
+        """∫ f dμ for a function `f` of one point; for a batch, one row for each measure."""
+        if self.is_batch:
+            return self.map(lambda mu: mu.integrate(f))
+        return jnp.tensordot(self.weights, jax.vmap(f)(self.points), 1, precision="highest")
+
+    def map(self, f: Callable) -> Any:
+        """`f` of each measure of a batch, stacked."""
+        self._require_batch()
+        return batches.map_chunks(f, self, batches.chunk_rows(batches.width(self)))
+
+    def __len__(self) -> int:
+        self._require_batch()
+        return len(self.weights)
+
+    def __getitem__(self, index: Any) -> Self:
+        self._require_batch()
+        if not is_traced(index) and not isinstance(index, slice):
+            index = np.arange(len(self))[index]  # JAX would clamp an index that is out of range
+        return batches.take(self, index)
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[j] for j in range(len(self)))
+
+    def __repr__(self) -> str:
+        if not eqx.is_array(self.weights):
+            return super().__repr__()
+        return f"Measure(points: {self.points.shape}, weights: {self.weights.shape})"
+
+    def _require_batch(self) -> None:
+        if not self.is_batch:
+            raise TypeError("this Measure is a single measure, not a batch")
+
+
+class MeasureGradient(eqx.Module):
+    """The gradient of a function u at a measure, as two fields on its atoms; zero on empty ones.
+
+    Attributes:
+        horizontal: (m, d), the gradient ∇δu of the first variation on the base space.
+        vertical: (m,), the first variation δu.
+    """
+
+    horizontal: Array
+    vertical: Array
+
+    def __getitem__(self, index: Any) -> Self:
+        """The gradients at part of a batch."""
+        return batches.take(self, index)
+
+
+def _stack(arrays: list[Array], mode: Any) -> Any:
+    """Arrays padded to one length and stacked; in NumPy if possible, to compile nothing."""
+    xp: Any = jnp if is_traced(arrays) else np
+    size = max(map(len, arrays))
+    padding = [[(0, size - len(a))] + [(0, 0)] * (a.ndim - 1) for a in arrays]
+    return xp.stack([xp.pad(a, p, mode) for a, p in zip(arrays, padding, strict=True)])
