@@ -10,11 +10,14 @@ from sobolevjax.spaces.measures._hellinger import Hellinger
 from sobolevjax.spaces.measures._hellinger_kantorovich import HellingerKantorovich
 from sobolevjax.spaces.measures._measure import Measure, MeasureGradient
 from sobolevjax.spaces.measures._measure_space import MeasureSpace
+from sobolevjax.spaces.measures._transport_space import Transport
 from sobolevjax.spaces.measures._wasserstein import Wasserstein
+from sobolevjax.spaces.transport._exact import Exact
 
 __all__ = [
     "Cylinder",
     "Euclidean",
+    "Exact",
     "Hellinger",
     "HellingerKantorovich",
     "Manifold",
@@ -24,5 +27,6 @@ __all__ = [
     "Space",
     "Sphere",
     "Status",
+    "Transport",
     "Wasserstein",
 ]
