@@ -1,10 +1,19 @@
 """Geometry: manifolds, measures, their gradients and their distances."""
 
+from sobolevjax.spaces._product import Product
 from sobolevjax.spaces._space import Space
 from sobolevjax.spaces._status import Status
+from sobolevjax.spaces.manifolds._chart import Chart
 from sobolevjax.spaces.manifolds._euclidean import Euclidean
+from sobolevjax.spaces.manifolds._hilbert import Hilbert
+from sobolevjax.spaces.manifolds._hyperbolic import Hyperbolic
+from sobolevjax.spaces.manifolds._level_set import LevelSet
 from sobolevjax.spaces.manifolds._manifold import Manifold
+from sobolevjax.spaces.manifolds._rotations import SO
+from sobolevjax.spaces.manifolds._spd import SPD
 from sobolevjax.spaces.manifolds._sphere import Sphere
+from sobolevjax.spaces.manifolds._torus import FlatTorus
+from sobolevjax.spaces.manifolds._weighted import Weighted
 from sobolevjax.spaces.measures._cylinder import Cylinder
 from sobolevjax.spaces.measures._hellinger import Hellinger
 from sobolevjax.spaces.measures._hellinger_kantorovich import HellingerKantorovich
@@ -15,18 +24,27 @@ from sobolevjax.spaces.measures._wasserstein import Wasserstein
 from sobolevjax.spaces.transport._exact import Exact
 
 __all__ = [
+    "SO",
+    "SPD",
+    "Chart",
     "Cylinder",
     "Euclidean",
     "Exact",
+    "FlatTorus",
     "Hellinger",
     "HellingerKantorovich",
+    "Hilbert",
+    "Hyperbolic",
+    "LevelSet",
     "Manifold",
     "Measure",
     "MeasureGradient",
     "MeasureSpace",
+    "Product",
     "Space",
     "Sphere",
     "Status",
     "Transport",
     "Wasserstein",
+    "Weighted",
 ]

@@ -1,11 +1,11 @@
 """Euclidean space."""
 
 import equinox as eqx
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from sobolevjax.spaces._checks import as_count
-from sobolevjax.spaces.manifolds._manifold import Manifold
+from sobolevjax.spaces.manifolds._elementary import sum_entries
+from sobolevjax.spaces.manifolds._manifold import Manifold, fused_distances
 
 
 class Euclidean(Manifold):
@@ -27,4 +27,12 @@ class Euclidean(Manifold):
         return v
 
     def squared_distance(self, x: Array, y: Array) -> Float[Array, ""]:
-        return jnp.sum((x - y) ** 2)
+        return sum_entries(lambda a, b: (a - b) ** 2, x, y)
+
+    def exponential(self, x: Array, v: Array) -> Array:
+        return x + v
+
+    def logarithm(self, x: Array, y: Array) -> Array:
+        return y - x
+
+    _distances = fused_distances

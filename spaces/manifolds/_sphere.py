@@ -8,9 +8,9 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from sobolevjax.spaces._checks import as_array, as_count, as_positive, is_traced, require
 from sobolevjax.spaces._numerics import safe_sqrt
-from sobolevjax.spaces.manifolds._manifold import Manifold
-
-_RADIUS_TOLERANCE = 2e-3  # admits unit vectors saved with three decimals
+from sobolevjax.spaces.manifolds._elementary import dot, sinc, squared_angle, sum_entries, versinc
+from sobolevjax.spaces.manifolds._manifold import POINT_TOLERANCE, Manifold, fused_distances
+from sobolevjax.spaces.manifolds._quadrature import sphere_rule
 
 
 class Sphere(Manifold):
@@ -25,13 +25,19 @@ class Sphere(Manifold):
     def __init__(self, d: int, *, radius: ArrayLike = 1.0) -> None:
         self.d = as_count(d, "d")
         self.radius = as_positive(radius, "radius")
+        if self.radius.ndim:
+            raise ValueError(f"radius must be one number, but has shape {self.radius.shape}")
 
     @property
     def point_shape(self) -> tuple[int, ...]:
         return (self.d + 1,)
 
+    @property
+    def dim(self) -> int:
+        return self.d
+
     def from_frame(self, x: Array, z: Array) -> Array:
-        return z - x * (jnp.sum(x * z) / jnp.sum(x * x))
+        return z - x * (dot(x, z) / dot(x, x))
 
     def to_frame(self, x: Array, v: Array) -> Array:
         return self.from_frame(x, v)
@@ -39,20 +45,48 @@ class Sphere(Manifold):
     def squared_distance(self, x: Array, y: Array) -> Float[Array, ""]:
         # From the sum and the difference, the angle is accurate for near and for opposite points,
         # symmetric to the last bit, and blind to errors in the norms.
+        area = self.radius.astype(x.dtype) ** 2
+        total = sum_entries(lambda a, b: (a + b) ** 2, x, y) / area
+        gap = sum_entries(lambda a, b: (a - b) ** 2, x, y) / area
+        cross = sum_entries(lambda a, b: (a + b) * (a - b), x, y) / area
+        wedge = total * gap - cross**2
+        return area * squared_angle(4 * jnp.where(wedge < 0, 0, wedge), total - gap)
+
+    def exponential(self, x: Array, v: Array) -> Array:
+        v = self.from_frame(x, v)
+        squared = dot(v, v) / dot(x, x)
+        y = x + (sinc(squared) * v - squared * versinc(squared) * x)
+        # Without rescaling, rounding errors would carry a long walk off the sphere.
+        return y * (self.radius.astype(x.dtype) / jnp.sqrt(dot(y, y)))
+
+    def logarithm(self, x: Array, y: Array) -> Array:
         radius = self.radius.astype(x.dtype)
-        total, gap = (x + y) / radius, (x - y) / radius
-        tt, gg, tg = jnp.sum(total * total), jnp.sum(gap * gap), jnp.sum(total * gap)
-        return (radius * jnp.arctan2(2 * safe_sqrt(tt * gg - tg * tg), tt - gg)) ** 2
+        squared = self.squared_distance(x, y) / radius**2
+        acute = dot(x, y) > 0
+        toward = self.from_frame(x, self.from_frame(x, jnp.where(acute, y - x, y + x) / radius))
+        # Every direction leads to the antipode.
+        lost = ~acute & (dot(toward, toward) < jnp.finfo(x.dtype).eps ** 2)
+        axis = jax.nn.one_hot(jnp.argmin(jnp.abs(x)), len(x), dtype=x.dtype)
+        toward = jnp.where(lost, self.from_frame(x, axis), toward)
+        near = jnp.sqrt(radius**2 / dot(y, y)) / sinc(jnp.where(acute, squared, 0))
+        far = safe_sqrt(squared / jnp.where(acute, 1, dot(toward, toward)))
+        return radius * jnp.where(acute, near, far) * toward
 
     def check(self, points: np.ndarray, name: str) -> None:
         norms, radius = np.linalg.norm(points, axis=-1), float(self.radius)
-        cause = f"is off the sphere of radius {radius:g}: its norm is {{}}"
-        require(np.abs(norms / radius - 1) <= _RADIUS_TOLERANCE, name, cause, norms)
+        cause = (
+            f"is off the sphere of radius {radius:g}: its norm is {{}}; rescale the points, or "
+            "give the Sphere their radius"
+        )
+        require(np.abs(norms / radius - 1) <= POINT_TOLERANCE, name, cause, norms)
 
     def sample(self, key: PRNGKeyArray, n: int) -> Float[Array, "n d+1"]:
-        """`n` independent, uniformly distributed points."""
         normal = jax.random.normal(key, (as_count(n, "n", least=0), self.d + 1))
         return self.radius * normal / jnp.linalg.norm(normal, axis=1, keepdims=True)
+
+    def quadrature(self, degree: int) -> tuple[Float[Array, "N d+1"], Float[Array, " N"]]:
+        points, weights = sphere_rule(self.d, as_count(degree, "degree", least=0))
+        return self.radius * jnp.asarray(points), self.radius**self.d * jnp.asarray(weights)
 
     def from_latlon(self, latitude: ArrayLike, longitude: ArrayLike) -> Float[Array, "*N 3"]:
         """The points of the 2-sphere at the given latitudes and longitudes, in degrees."""
@@ -69,6 +103,13 @@ class Sphere(Manifold):
         self._require_globe()
         x, y, z = self.as_points(points, "points").T
         return jnp.rad2deg(jnp.arctan2(z, jnp.hypot(x, y))), jnp.rad2deg(jnp.arctan2(y, x))
+
+    _distances = fused_distances
+
+    def _advice(self, shape: tuple[int, ...]) -> str:
+        if self.d == 2 and shape[-1:] == (2,):
+            return "; convert degrees with from_latlon(latitude, longitude)"
+        return f"; points in R^{self.d} lie on Sphere({self.d - 1})" * (shape[-1:] == (self.d,))
 
     def _require_globe(self) -> None:
         if self.d != 2:

@@ -1,0 +1,212 @@
+"""Products of spaces."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._numerics import safe_sqrt
+from sobolevjax.spaces._space import Point, Space, Tangent
+from sobolevjax.spaces.manifolds._manifold import Manifold
+from sobolevjax.spaces.manifolds._quadrature import product_rule
+
+
+class Product(Space):
+    """The product of two or more spaces: Γ = Σ Γᵢ and d² = Σ dᵢ².
+
+    If all `factors` are manifolds, the product is a `Manifold`. A point is then one flat vector:
+    the factors' points, each flattened, one after the other. Tangent vectors are laid out alike.
+    `join` and `split` convert, and a tuple of the factors' points is accepted for a point.
+
+    Otherwise, as for measures with covariates, points and tangent vectors are tuples with one entry
+    for each factor, and a batch is a tuple of batches.
+    """
+
+    factors: tuple[Any, ...]
+
+    def __new__(cls, *factors: Space) -> "Product":
+        smooth = factors and all(isinstance(factor, Manifold) for factor in factors)
+        return super().__new__(ProductManifold if smooth else cls)
+
+    def __init__(self, *factors: Space) -> None:
+        if len(factors) < 2 or not all(isinstance(factor, Space) for factor in factors):
+            given = ", ".join(type(factor).__name__ for factor in factors)
+            raise ValueError(f"factors must be two or more spaces, but are ({given})")
+        self.factors = factors
+
+    def as_points(self, x: Any, name: str) -> Point:
+        parts = [factor.as_points(*part) for factor, *part in self._named(x, name)]
+        if not any(f.is_batch(part) for f, part in zip(self.factors, parts, strict=True)):
+            return tuple(parts)
+        parts = [
+            part if factor.is_batch(part) else factor.as_batch(*given)
+            for part, (factor, *given) in zip(parts, self._named(x, name), strict=True)
+        ]
+        _require_equal_lengths([batches.length(part) for part in parts], name)
+        return tuple(parts)
+
+    def is_batch(self, x: Point) -> bool:
+        return self.factors[0].is_batch(x[0])
+
+    def as_tangents(self, v: Any, x: Point, name: str, outputs: tuple[int, ...] = ()) -> Tangent:
+        return tuple(
+            factor.as_tangents(vector, point, label, outputs)
+            for point, (factor, vector, label) in zip(x, self._named(v, name), strict=True)
+        )
+
+    def localize(self, f: Callable, x: Point) -> tuple[Callable, Float[Array, " r"]]:
+        functions, origins = zip(*self._partially("localize", f, x), strict=True)
+        cuts = list(itertools.accumulate(map(len, origins[:-1])))
+
+        def local(z: Array) -> Array:
+            # To first order, the changes along the factors add up.
+            first, *others = (
+                g(part) for g, part in zip(functions, jnp.split(z, cuts), strict=True)
+            )
+            return first + sum(value - jax.lax.stop_gradient(value) for value in others)
+
+        return local, jnp.concatenate(origins)
+
+    def components(self, x: Point, v: Tangent) -> Float[Array, " r"]:
+        return jnp.concatenate(self._each("components", x, v))
+
+    def gradient(self, f: Callable, x: Point) -> Tangent:
+        return tuple(self._partially("gradient", f, self.as_point(x, "x")))
+
+    def distance(self, x: Point, y: Point) -> Float[Array, "*N"]:
+        return _hypot(self._each("distance", self.as_points(x, "x"), self.as_points(y, "y")))
+
+    def pairwise(self, xs: Point, ys: Point | None = None) -> Float[Array, "N M"]:
+        others = [] if ys is None else [self.as_batch(ys, "ys")]
+        return _hypot(self._each("pairwise", self.as_batch(xs, "xs"), *others))
+
+    def _each(self, method: str, *arguments: Sequence) -> list:
+        """The `method` of each factor, on its entries of `arguments`."""
+        rows = zip(self.factors, *arguments, strict=True)
+        return [getattr(factor, method)(*parts) for factor, *parts in rows]
+
+    def _partially(self, method: str, f: Callable, x: tuple) -> list:
+        """The `method` of each factor, on `f` with the other factors held at `x`."""
+        partials = [lambda part, i=i: f((*x[:i], part, *x[i + 1 :])) for i in range(len(x))]
+        return self._each(method, partials, x)
+
+    def _named(self, x: Any, name: str) -> Iterator[tuple[Any, Any, str]]:
+        """Each factor, its entry of `x`, and the name of that entry."""
+        if not isinstance(x, tuple | list) or len(x) != len(self.factors):
+            kinds = ", ".join(type(factor).__name__ for factor in self.factors)
+            raise ValueError(f"{name} must be a tuple with one entry for each of ({kinds})")
+        return ((factor, x[i], f"{name}[{i}]") for i, factor in enumerate(self.factors))
+
+
+class ProductManifold(Manifold, Product):
+    """What `Product` returns for manifolds. Points are flat vectors: see `join` and `split`."""
+
+    @property
+    def point_shape(self) -> tuple[int, ...]:
+        return (sum(math.prod(factor.point_shape) for factor in self.factors),)
+
+    @property
+    def dim(self) -> int:
+        return sum(factor.dim for factor in self.factors)
+
+    def join(self, *parts: ArrayLike) -> Float[Array, "*N size"]:
+        """The flat vectors for one point, tangent vector or batch from each factor."""
+        return self._as_arrays(parts, "parts")
+
+    def split(self, x: Any) -> tuple[Any, ...]:
+        """Each factor's part of the flat vectors `x`, which may have any leading axes."""
+        shapes = [factor.point_shape for factor in self.factors]
+        cuts = itertools.pairwise(itertools.accumulate(map(math.prod, shapes), initial=0))
+        return tuple(
+            x[..., begin:end].reshape(*x.shape[:-1], *shape)
+            for (begin, end), shape in zip(cuts, shapes, strict=True)
+        )
+
+    def from_frame(self, x: Array, z: Array) -> Array:
+        return self._joined("from_frame", x, z)
+
+    def to_frame(self, x: Array, v: Array) -> Array:
+        return self._joined("to_frame", x, v)
+
+    def tangent_part(self, x: Array, v: Array) -> Array:
+        return self._joined("tangent_part", x, v)
+
+    def acceleration(self, x: Array, v: Array) -> Array:
+        return self._joined("acceleration", x, v)
+
+    def exponential(self, x: Array, v: Array) -> Array:
+        return self._joined("exponential", x, v)
+
+    def logarithm(self, x: Array, y: Array) -> Array:
+        return self._joined("logarithm", x, y)
+
+    def embed(self, x: Array) -> Float[Array, " k"]:
+        return self._joined("embed", x)
+
+    def squared_distance(self, x: Array, y: Array) -> Float[Array, ""]:
+        return sum(self._each("squared_distance", self.split(x), self.split(y)))
+
+    def log_density(self, x: Array) -> Float[Array, ""]:
+        return sum(self._each("log_density", self.split(x)))
+
+    def check(self, points: np.ndarray, name: str) -> None:
+        names = [f"factor {i} of {name}" for i in range(len(self.factors))]
+        self._each("check", self.split(points), names)
+
+    def sample(self, key: PRNGKeyArray, n: int) -> Float[Array, "n size"]:
+        count = len(self.factors)
+        return self.join(*self._each("sample", list(jax.random.split(key, count)), [n] * count))
+
+    def quadrature(self, degree: int) -> tuple[Float[Array, "N size"], Float[Array, " N"]]:
+        with jax.ensure_compile_time_eval():
+            rules = jax.device_get([factor.quadrature(degree) for factor in self.factors])
+        points, weights = product_rule(rules)
+        return jnp.asarray(points), jnp.asarray(weights)
+
+    def as_tangents(self, v: Any, x: Array, name: str, outputs: tuple[int, ...] = ()) -> Array:
+        if isinstance(v, tuple):
+            parts = Product.as_tangents(self, v, self.split(x), name, outputs)
+            return jnp.concatenate([part.reshape(len(x), *outputs, -1) for part in parts], axis=-1)
+        return super().as_tangents(v, x, name, outputs)
+
+    def _joined(self, method: str, *arrays: Array) -> Array:
+        parts = self._each(method, *map(self.split, arrays))
+        return jnp.concatenate([part.ravel() for part in parts])
+
+    def _distances(self, xs: Array, ys: Array) -> Float[Array, "N M"]:
+        return _hypot(self._each("_distances", self.split(xs), self.split(ys)))
+
+    def _advice(self, shape: tuple[int, ...]) -> str:
+        return "; pass a tuple with the points of each factor"
+
+    def _as_arrays(self, x: Any, name: str) -> Array:
+        if isinstance(x, tuple) and len(x) == len(self.factors):
+            parts = [factor._as_arrays(*part) for factor, *part in self._named(x, name)]
+            leads = [
+                part.shape[: part.ndim - len(factor.point_shape)]
+                for factor, part in zip(self.factors, parts, strict=True)
+            ]
+            _require_equal_lengths([lead[0] for lead in leads if lead], name)
+            with jax.ensure_compile_time_eval():
+                rows = [
+                    jnp.broadcast_to(part.reshape(*lead, size), (*max(leads), size))
+                    for part, lead in zip(parts, leads, strict=True)
+                    for size in [math.prod(part.shape[len(lead) :])]
+                ]
+                return jnp.concatenate(rows, axis=-1)
+        return super()._as_arrays(x, name)
+
+
+def _hypot(distances: list[Array]) -> Array:
+    return safe_sqrt(jnp.asarray(sum(distance**2 for distance in distances)))
+
+
+def _require_equal_lengths(lengths: list[int], name: str) -> None:
+    if len(set(lengths)) > 1:
+        raise ValueError(f"{name} must hold batches of one length, but their lengths are {lengths}")

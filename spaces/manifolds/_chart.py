@@ -1,0 +1,123 @@
+"""Manifolds given by a metric tensor."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import cho_solve, solve_triangular
+from jaxtyping import Array, Float
+
+from sobolevjax.spaces._checks import as_count, as_positive, is_traced, require
+from sobolevjax.spaces._compile import as_module
+from sobolevjax.spaces.manifolds._elementary import circles, wrap
+from sobolevjax.spaces.manifolds._manifold import map_points
+from sobolevjax.spaces.manifolds._matrices import check_positive_definite
+from sobolevjax.spaces.manifolds._quadrature import torus_rule
+from sobolevjax.spaces.manifolds._shooting import NumericalManifold
+
+
+class Chart(NumericalManifold):
+    """Coordinates (d,) with a metric tensor g, so that Γ(f, h) = dfᵀ g⁻¹ dh.
+
+    `exp` integrates the geodesic equation. `log` and `distance` shoot geodesics in many directions
+    and keep the shortest that arrives. `embed` maps the periodic coordinates to circles.
+
+    Args:
+        metric: a JAX function from coordinates (d,) to the positive definite matrix g (d, d).
+        d: the dimension.
+        period: the period of all coordinates, or one for each, with None where there is none.
+        throw: whether a geodesic that cannot be computed raises an error, or gives NaN.
+    """
+
+    metric: Callable
+    d: int = eqx.field(static=True)
+    period: tuple[float | None, ...] = eqx.field(static=True)
+    throw: bool = eqx.field(static=True)
+
+    def __init__(
+        self,
+        metric: Callable,
+        d: int,
+        *,
+        period: float | Sequence[float | None] | None = None,
+        throw: bool = True,
+    ) -> None:
+        self.metric = as_module(metric, "metric")
+        self.d = as_count(d, "d")
+        self.throw = throw
+        periods = np.asarray(period, object)
+        if periods.shape not in ((), (d,)):
+            raise ValueError(f"period must be one number or {d}, but has shape {periods.shape}")
+        self.period = tuple(
+            None if p in (None, math.inf) else float(p) for p in np.broadcast_to(periods, d)
+        )
+        as_positive([1 if p is None else p for p in self.period], "period")
+        shape = jax.eval_shape(lambda: self._tensor(jnp.zeros(d))).shape
+        if shape != (d, d):
+            raise ValueError(f"metric must return a matrix {(d, d)}, but returns shape {shape}")
+
+    @property
+    def point_shape(self) -> tuple[int, ...]:
+        return (self.d,)
+
+    def from_frame(self, x: Array, z: Array) -> Array:
+        return solve_triangular(self._root(x), z)
+
+    def to_frame(self, x: Array, v: Array) -> Array:
+        return self._root(x) @ v
+
+    def tangent_part(self, x: Array, v: Array) -> Array:
+        return v
+
+    def acceleration(self, x: Array, v: Array) -> Array:
+        # The Euler–Lagrange equation g ẍ = ½ ∇(vᵀgv) − ġ v, which spares differentiating the frame.
+        force = jax.grad(lambda x: v @ self._tensor(x) @ v / 2)(x)
+        force -= jax.jvp(self._tensor, (x,), (v,))[1] @ v
+        return cho_solve((self._root(x), False), force)
+
+    def embed(self, x: Array) -> Float[Array, " k"]:
+        periodic, periods = self._periods(x)
+        return jnp.concatenate([x[~periodic], circles(x[periodic], periods[periodic])])
+
+    def check(self, points: np.ndarray, name: str) -> None:
+        tensors = map_points(Chart._tensor, self, points)
+        if not is_traced(tensors):
+            finite = np.isfinite(np.asarray(tensors)).all(axis=(-2, -1))
+            require(finite, name, "is outside the chart: the metric is not finite there")
+            check_positive_definite(np.asarray(tensors), f"the metric at {name}")
+
+    def quadrature(self, degree: int) -> tuple[Float[Array, "N d"], Float[Array, " N"]]:
+        """The trapezoidal rule times √det g, if all coordinates are periodic.
+
+        It has `degree` + 1 points along each axis, and converges geometrically for analytic g.
+        """
+        periods = [period for period in self.period if period is not None]
+        if len(periods) < self.d:
+            return super().quadrature(degree)
+        points, weights = map(jnp.asarray, torus_rule(periods, as_count(degree, "degree", least=0)))
+        return points, weights * jax.vmap(lambda x: jnp.diag(self._root(x)).prod())(points)
+
+    def _tensor(self, x: Array) -> Float[Array, "d d"]:
+        return jnp.asarray(self.metric(x), x.dtype)
+
+    def _root(self, x: Array) -> Float[Array, "d d"]:
+        return jnp.linalg.cholesky(self._tensor(x)).T
+
+    def _periods(self, x: Array) -> tuple[np.ndarray, Array]:
+        """Which coordinates are periodic, and their periods, with 1 for the others."""
+        periodic = np.array([period is not None for period in self.period])
+        return periodic, jnp.array([period or 1 for period in self.period], x.dtype)
+
+    def _normalize(self, x: Array) -> Array:
+        periodic, periods = self._periods(x)
+        return jnp.where(periodic, x % periods, x)
+
+    def _shorten(self, gap: Array) -> Array:
+        periodic, periods = self._periods(gap)
+        return jnp.where(periodic, wrap(gap, periods), gap)
+
+    def _whiten(self, x: Array, gap: Array) -> Array:
+        return self.to_frame(x, gap)

@@ -1,0 +1,81 @@
+"""Geodesics by numerical integration."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+from sobolevjax.spaces._status import Status, raise_on_failure
+
+_T = TypeVar("_T")
+
+_MOST_STEPS = 4096
+
+EXP_FAILURE = (
+    "exp did not converge: the geodesic leaves the region where the geometry is smooth and "
+    "non-degenerate, or is too long to integrate; shorten v"
+)
+
+
+def frame_acceleration(from_frame: Callable, to_frame: Callable, x: Array, v: Array) -> Array:
+    """ẍ on the geodesic with velocity `v` at `x`, by Hamilton's equations for H = ½ |Eᵀp|²."""
+
+    def hamiltonian(x: Array, momentum: Array) -> Array:
+        (z,) = jax.linear_transpose(lambda z: from_frame(x, z), x)(momentum)
+        return jnp.sum(z * z) / 2
+
+    momentum = jax.grad(lambda v: jnp.sum(to_frame(x, v) ** 2) / 2)(v)
+    force = -jax.grad(hamiltonian)(x, momentum)
+    return jax.jvp(jax.grad(hamiltonian, argnums=1), (x, momentum), (v, force))[1]
+
+
+def displacement(
+    acceleration: Callable,
+    x: Array,
+    v: Array,
+    *,
+    times: Array | None = None,
+    rtol: float | None = None,
+    most_steps: int = _MOST_STEPS,
+    forward_only: bool = False,
+) -> Array:
+    """γ(1) − x, or γ(times) − x, for the geodesic γ with velocity `v` at `x`; NaN on failure.
+
+    Integrating the displacement, in units of |v|, keeps the relative accuracy of short steps.
+    """
+    import diffrax
+
+    largest = jax.lax.stop_gradient(jnp.max(jnp.abs(v)))
+    unit = jnp.where(largest > 0, largest, 1)
+
+    def field(time: Array, state: Array, args: Any) -> Array:
+        offset, velocity = state
+        return jnp.stack([velocity, unit * acceleration(x + unit * offset, velocity)])
+
+    rtol = rtol or (1e-6 if x.dtype == jnp.float32 else 1e-11)
+    start, end = jnp.zeros((), x.dtype), jnp.ones((), x.dtype)
+    solution = diffrax.diffeqsolve(
+        diffrax.ODETerm(field),
+        diffrax.Tsit5(),
+        start,
+        end,
+        end / 4,
+        jnp.stack([jnp.zeros_like(v), v / unit]),
+        saveat=diffrax.SaveAt(t1=times is None, ts=times),
+        stepsize_controller=diffrax.PIDController(rtol=rtol, atol=rtol / 10),
+        adjoint=diffrax.ForwardMode() if forward_only else diffrax.DirectAdjoint(),
+        max_steps=most_steps,
+        throw=False,
+    )
+    offsets = unit * solution.ys[:, 0]
+    if times is not None:  # the times that were not reached hold infinities
+        return jnp.where(jnp.isfinite(offsets), offsets, jnp.nan)
+    return jnp.where(solution.result == diffrax.RESULTS.successful, offsets[0], jnp.nan)
+
+
+def require_convergence(result: _T, converged: Bool[Array, ""], message: str) -> _T:
+    """`result`, or a `RuntimeError` with `message`."""
+    status = jnp.where(converged, Status.OK, Status.NOT_CONVERGED)
+    return raise_on_failure(result, status, {Status.NOT_CONVERGED: message})

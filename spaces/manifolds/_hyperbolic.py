@@ -1,0 +1,133 @@
+"""Hyperbolic space."""
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from sobolevjax.spaces._checks import as_array, as_count, is_traced, require
+from sobolevjax.spaces.manifolds._elementary import arcsinhc, dot, sinhc, sum_entries
+from sobolevjax.spaces.manifolds._manifold import POINT_TOLERANCE, Manifold, fused_distances
+
+
+class Hyperbolic(Manifold):
+    """The hyperboloid x₀² − x₁² − … − x_d² = 1, x₀ > 0, of curvature −1.
+
+    Points have shape (d + 1,), and cosh d(x, y) = x₀y₀ − x₁y₁ − … − x_d y_d. `from_poincare` and
+    `to_poincare` convert from and to the unit ball. `embed` gives normal coordinates at the origin
+    (1, 0, …, 0). At distance r from it, the coordinates resolve lengths of about eʳ rounding errors.
+    """
+
+    d: int = eqx.field(static=True)
+
+    def __init__(self, d: int) -> None:
+        self.d = as_count(d, "d")
+
+    @property
+    def point_shape(self) -> tuple[int, ...]:
+        return (self.d + 1,)
+
+    @property
+    def dim(self) -> int:
+        return self.d
+
+    def from_frame(self, x: Array, z: Array) -> Array:
+        # The boost that carries the origin to x. It ignores z₀.
+        rise = dot(x[1:], z[1:])
+        return _join(rise, z[1:] + x[1:] * (rise / (1 + _height(x[1:]))))
+
+    def to_frame(self, x: Array, v: Array) -> Array:
+        return _join(jnp.zeros_like(v[0]), v[1:] - x[1:] * (v[0] / (1 + _height(x[1:]))))
+
+    def tangent_part(self, x: Array, v: Array) -> Array:
+        normal = _join(-x[0], x[1:])
+        return v - normal * (dot(normal, v) / dot(x, x))
+
+    def squared_distance(self, x: Array, y: Array) -> Float[Array, ""]:
+        chord = _Chord(x[1:], y[1:]).squared_half_length()
+        return 4 * chord * arcsinhc(chord) ** 2
+
+    def exponential(self, x: Array, v: Array) -> Array:
+        z = self.to_frame(x, v)
+        squared = dot(z, z)
+        cosh_minus_one = squared * sinhc(squared / 4) ** 2 / 2
+        return _lift(x[1:] + (sinhc(squared) * v[1:] + cosh_minus_one * x[1:]))
+
+    def logarithm(self, x: Array, y: Array) -> Array:
+        chord = _Chord(x[1:], y[1:])
+        half = chord.squared_half_length()
+        # The place of y after the boost that carries x to the origin, of length sinh d.
+        seen = (chord.entry(x[1:], y[1:]) - 2 * half * x[1:]) / (1 + _height(x[1:]))
+        return self.from_frame(x, _join(half, seen * arcsinhc(half) / jnp.sqrt(1 + half)))
+
+    def embed(self, x: Array) -> Float[Array, " d"]:
+        return x[1:] * arcsinhc(dot(x[1:], x[1:]))
+
+    def check(self, points: np.ndarray, name: str) -> None:
+        height = np.sqrt(1 + np.square(points[..., 1:], dtype=np.float64).sum(axis=-1))
+        cause = (
+            "is off the hyperboloid: its first coordinate must be √(1 + |rest|²) = {}; "
+            "convert points of the unit ball with from_poincare"
+        )
+        require(np.abs(points[..., 0] / height - 1) <= POINT_TOLERANCE, name, cause, height)
+        cause = f"is too far from the origin for {points.dtype}: its first coordinate is {{}}"
+        require(height < np.finfo(points.dtype).max ** 0.5 / 4, name, cause, height)
+
+    def from_poincare(self, points: ArrayLike) -> Float[Array, "*N d+1"]:
+        """The points (1 + |u|², 2u) / (1 − |u|²), for `points` u of the open unit ball in Rᵈ."""
+        ball = as_array(points, "points")
+        if ball.shape[-1:] != (self.d,):
+            raise ValueError(f"points has shape {ball.shape}, but must have {self.d} coordinates")
+        squared = jnp.sum(ball * ball, axis=-1, keepdims=True)
+        if not is_traced(squared):
+            norms = np.sqrt(np.asarray(squared)[..., 0], dtype=np.float64)
+            require(norms < 1, "points", "is outside the open unit ball: its norm is {}", norms)
+        return jnp.concatenate([1 + squared, 2 * ball], axis=-1) / (1 - squared)
+
+    def to_poincare(self, points: ArrayLike) -> Float[Array, "*N d"]:
+        """The points (x₁, …, x_d) / (1 + x₀) of the unit ball."""
+        x = self.as_points(points, "points")
+        return x[..., 1:] / (1 + x[..., :1])
+
+    _distances = fused_distances
+
+    def _advice(self, shape: tuple[int, ...]) -> str:
+        return "; convert points of the unit ball with from_poincare" * (shape[-1:] == (self.d,))
+
+
+class _Chord:
+    """w = (1 + x₀) t − (1 + y₀) s, for points x = (x₀, s) and y = (y₀, t).
+
+    It is the difference in the Poincaré ball, rescaled. Computed from t − s, it keeps the accuracy
+    that the Minkowski product loses for near points and far from the origin.
+    """
+
+    def __init__(self, s: Array, t: Array) -> None:
+        self.s, self.t = s, t
+        self.x0, self.y0 = _height(s), _height(t)
+        self.rise = sum_entries(lambda a, b: (b - a) * (b + a), s, t) / (self.x0 + self.y0)
+
+    def entry(self, s: Array, t: Array) -> Array:
+        """Entries of w, expanded about the lower point, where the terms are smaller."""
+        lower = self.rise > 0
+        return (t - s) * (1 + jnp.where(lower, self.x0, self.y0)) - self.rise * jnp.where(
+            lower, s, t
+        )
+
+    def squared_half_length(self) -> Array:
+        """sinh²(d / 2) = |w|² / (4 (1 + x₀)(1 + y₀))."""
+        scale = (2 + 2 * self.x0) ** -0.5 * (2 + 2 * self.y0) ** -0.5
+        return sum_entries(lambda s, t: (scale * self.entry(s, t)) ** 2, self.s, self.t)
+
+
+def _height(rest: Array) -> Array:
+    """x₀, which is recomputed because its rounding error would swamp short distances."""
+    return jnp.sqrt(1 + dot(rest, rest))
+
+
+def _lift(rest: Array) -> Array:
+    return _join(_height(rest), rest)
+
+
+def _join(first: Array, rest: Array) -> Array:
+    return jnp.concatenate([first[None], rest])

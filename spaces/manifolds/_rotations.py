@@ -1,0 +1,112 @@
+"""Rotation groups."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import expm
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from sobolevjax.spaces._checks import as_count, require
+from sobolevjax.spaces._numerics import safe_sqrt
+from sobolevjax.spaces.manifolds._elementary import dot, sinc, squared_angle, sum_entries, versinc
+from sobolevjax.spaces.manifolds._manifold import POINT_TOLERANCE, Manifold
+from sobolevjax.spaces.manifolds._matrices import log_rotation, skew, symmetric
+from sobolevjax.spaces.manifolds._quadrature import rotation_rule
+
+
+class SO(Manifold):
+    """Rotation matrices (n, n), with the metric ½ tr(UᵀV).
+
+    The tangent vectors at X are XΩ with Ω skew. d(X, Y)² is the sum of the squared angles by which
+    XᵀY turns its planes, so that on SO(2) and SO(3) the distance is the rotation angle. `embed` is
+    the isometry X / √2. For n > 3, `log` and `distance` use a Schur form, which JAX has on CPUs only.
+    """
+
+    n: int = eqx.field(static=True)
+
+    def __init__(self, n: int) -> None:
+        self.n = as_count(n, "n", least=2)
+
+    @property
+    def point_shape(self) -> tuple[int, ...]:
+        return (self.n, self.n)
+
+    @property
+    def dim(self) -> int:
+        return self.n * (self.n - 1) // 2
+
+    def from_frame(self, x: Array, z: Array) -> Array:
+        return x @ skew(z) * 2**0.5
+
+    def to_frame(self, x: Array, v: Array) -> Array:
+        return skew(x.T @ v) / 2**0.5
+
+    def squared_distance(self, x: Array, y: Array) -> Float[Array, ""]:
+        if self.n > 3:
+            return jnp.sum(log_rotation(x.T @ (y - x)) ** 2) / 2
+
+        def sine(i: int, j: int) -> Array:
+            """An entry of the skew part of XᵀY, from Y − X for the sake of near points."""
+            total, gap = x + y, y - x
+            return (dot(total[:, i], gap[:, j]) - dot(total[:, j], gap[:, i])) / 4
+
+        squared_sine = sum(sine(i, j) ** 2 for i in range(self.n) for j in range(i))
+        cosine = 1 - sum_entries(lambda a, b: (a - b) ** 2, x, y) / 4
+        return squared_angle(jnp.asarray(squared_sine), cosine)
+
+    def exponential(self, x: Array, v: Array) -> Array:
+        spin = skew(x.T @ v)
+        if self.n > 3:
+            y = x @ expm(spin)
+        else:
+            squared = dot(spin, spin) / 2
+            y = x + x @ (sinc(squared) * spin + versinc(squared) * spin @ spin)
+        # Without a Newton step toward the group, rounding errors would carry a long walk off it.
+        return y - y @ (y.T @ y - jnp.eye(self.n, dtype=x.dtype)) / 2
+
+    def logarithm(self, x: Array, y: Array) -> Array:
+        gap = x.T @ (y - x)
+        if self.n > 3:
+            return x @ log_rotation(gap)
+        squared = self.squared_distance(x, y)
+        acute = squared < (jnp.pi / 2) ** 2
+        near = skew(gap) / sinc(jnp.where(acute, squared, 0))
+        return x @ jnp.where(acute, near, safe_sqrt(squared) * _unit_spin(gap))
+
+    def embed(self, x: Array) -> Float[Array, " n*n"]:
+        return x.ravel() / 2**0.5
+
+    def check(self, points: np.ndarray, name: str) -> None:
+        defect = np.abs(points.mT @ points - np.eye(self.n)).max(axis=(-2, -1))
+        cause = "is not orthogonal: XᵀX differs from I by {}; replace X = USVᵀ by UVᵀ"
+        require(defect <= POINT_TOLERANCE, name, cause, defect)
+        cause = "is a reflection, with determinant −1; negate one of its columns"
+        require(np.linalg.det(points) > 0, name, cause)
+
+    def sample(self, key: PRNGKeyArray, n: int) -> Float[Array, "N n n"]:
+        orthogonal = jax.random.orthogonal(key, self.n, (as_count(n, "n", least=0),))
+        return orthogonal.at[:, 0].multiply(jnp.sign(jnp.linalg.det(orthogonal))[:, None])
+
+    def quadrature(self, degree: int) -> tuple[Float[Array, "N n n"], Float[Array, " N"]]:
+        points, weights = rotation_rule(self.n, as_count(degree, "degree", least=0))
+        return jnp.asarray(points), jnp.asarray(weights)
+
+    def _advice(self, shape: tuple[int, ...]) -> str:
+        advice = "; convert quaternions and angles with scipy.spatial.transform.Rotation"
+        return advice * (self.n == 3 and shape[-1:] in ((3,), (4,)))
+
+
+def _unit_spin(gap: Array) -> Array:
+    """The generator of unit speed for the rotation I + `gap` of R² or R³, by an obtuse angle.
+
+    The skew part vanishes at a half turn, so the axis a comes from the symmetric part.
+    """
+    n = len(gap)
+    gap = jnp.pad(gap, (0, 3 - n))
+    identity = jnp.eye(3, dtype=gap.dtype)
+    outer = symmetric(gap) - jnp.trace(gap) / 2 * identity  # (1 − cos θ) aaᵀ
+    axis = outer[jnp.argmax(jnp.diag(outer))]
+    squared = dot(axis, axis)
+    spin = jnp.cross(identity, axis / jnp.sqrt(jnp.where(squared > 0.1, squared, 1)))
+    return jnp.where(dot(spin, gap) < 0, -spin, spin)[:n, :n]

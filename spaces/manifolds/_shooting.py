@@ -1,0 +1,175 @@
+"""Shortest geodesics between two points, by shooting.
+
+A root solver finds the geodesic nearest to its first guess, which need not be the shortest. So a
+fan of rough geodesics is sent out first, and those that pass closest to the target are refined.
+"""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from sobolevjax.spaces._numerics import safe_divide, safe_norm
+from sobolevjax.spaces.manifolds import _geodesics as geodesics
+from sobolevjax.spaces.manifolds._manifold import Manifold
+
+_RAYS_PER_DIMENSION = 32
+_STOPS = 48  # along each ray
+_CANDIDATES = 4
+_DETOUR = 2.5  # the price of missing the target, in lengths along a ray
+_DISTINCT = 0.95  # candidates' directions have a cosine below this
+_WIDENINGS = 5  # of the fan, each by a factor of 3
+
+_LOG_FAILURE = (
+    "log did not converge: no geodesic was found between the points. They may lie on different "
+    "components, or the shortest path may meet a boundary or a singularity of the coordinates"
+)
+
+
+class NumericalManifold(Manifold):
+    """A manifold of flat vectors whose geodesics are computed numerically."""
+
+    throw: eqx.AbstractVar[bool]
+
+    @abc.abstractmethod
+    def _normalize(self, x: Array) -> Array:
+        """The point of the manifold for which `x` stands."""
+
+    @abc.abstractmethod
+    def _shorten(self, gap: Array) -> Array:
+        """The shortest difference of coordinates that is equivalent to `gap`."""
+
+    @abc.abstractmethod
+    def _whiten(self, x: Array, gap: Array) -> Array:
+        """An invertible linear map of `gap` whose norm is the length, for tangent vectors at `x`."""
+
+    def exponential(self, x: Array, v: Array) -> Array:
+        step = geodesics.displacement(self.acceleration, x, self.tangent_part(x, v))
+        return self._checked(self._normalize(x + step), geodesics.EXP_FAILURE)
+
+    def logarithm(self, x: Array, y: Array) -> Array:
+        return self._checked(_logarithm(self, x, y), _LOG_FAILURE)
+
+    def squared_distance(self, x: Array, y: Array) -> Float[Array, ""]:
+        return jnp.sum(self.to_frame(x, self.logarithm(x, y)) ** 2)
+
+    def _checked(self, result: Array, message: str) -> Array:
+        converged = jnp.isfinite(result).all()
+        if self.throw:
+            return geodesics.require_convergence(result, converged, message)
+        return jnp.where(converged, result, jnp.nan)
+
+
+@eqx.filter_jit
+def _logarithm(manifold: NumericalManifold, x: Array, y: Array) -> Array:
+    """The velocity of the shortest geodesic found, or NaN; differentiated as a root."""
+    x, y = manifold._normalize(x), manifold._normalize(y)
+    fixed, start, end = jax.lax.stop_gradient((manifold, x, y))
+    departures, arrivals = _tangent_basis(fixed, start), _tangent_basis(fixed, end)
+
+    def velocity(c: Array) -> Array:
+        return manifold.from_frame(x, departures @ c)
+
+    def miss(c: Array) -> Array:
+        step = geodesics.displacement(manifold.acceleration, x, velocity(c))
+        return fixed._whiten(end, manifold._shorten(step - (y - x))) @ arrivals
+
+    def solve_linear(linear: Callable, b: Array) -> Array:
+        # At a conjugate point the Jacobian is singular, but the length still has a derivative.
+        jacobian = jax.jacfwd(linear)(jnp.zeros_like(b))
+        return jnp.linalg.pinv(jacobian, rtol=_tolerance(x)) @ b
+
+    root = _search(fixed, start, end, departures)
+    return velocity(jax.lax.custom_root(miss, root, lambda _, root: root, solve_linear))
+
+
+def _search(manifold: NumericalManifold, x: Array, y: Array, basis: Array) -> Array:
+    """The components in `basis` of the shortest geodesic found from `x` to `y`, or NaN."""
+    gap = manifold._shorten(y - x)
+    along = jnp.linspace(1 / 16, 15 / 16, 8, dtype=x.dtype)
+    straight = jnp.nanmean(jax.vmap(lambda t: safe_norm(manifold._whiten(x + t * gap, gap)))(along))
+    unit = jnp.where(straight > 0, straight, 1)
+    heading = manifold.to_frame(x, gap) @ basis
+    heading = safe_divide(heading, safe_norm(heading)) * (straight / unit)
+    whitening = jax.jacfwd(lambda gap: manifold._whiten(y, gap))(gap) / unit
+    # The points themselves are known only to rounding error.
+    noise = 4 * jnp.finfo(x.dtype).eps * safe_norm(jnp.abs(whitening) @ jnp.abs(y))
+
+    def miss(c: Array, **options: Any) -> Array:
+        """How the geodesic with components `c` misses `y`; both in multiples of `unit`."""
+        v = manifold.from_frame(x, basis @ c * unit)
+        steps = geodesics.displacement(manifold.acceleration, x, v, forward_only=True, **options)
+        return manifold._shorten(steps - gap) @ whitening.T
+
+    def widen(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        reach, best = state
+        guesses = jnp.concatenate([heading[None], _promising(miss, 3 * reach, len(heading))])
+        roots = jax.lax.map(lambda guess: _refine(miss, guess, noise), guesses)
+        roots = jnp.concatenate([best[None], roots])
+        return 3 * reach, roots[jnp.argmin(jnp.nan_to_num((roots**2).sum(axis=1), nan=jnp.inf))]
+
+    def unfinished(state: tuple[Array, Array]) -> Array:
+        reach, best = state
+        # A geodesic longer than the rays may hide a shorter one that they did not reach.
+        return ~(safe_norm(best) <= reach) & (reach < 3**_WIDENINGS / 2)
+
+    unknown = jnp.where(straight == 0, jnp.zeros_like(heading), jnp.nan)
+    return unit * jax.lax.while_loop(unfinished, widen, (jnp.full((), 0.6, x.dtype), unknown))[1]
+
+
+def _promising(miss: Callable, reach: Array, dim: int) -> Array:
+    """Guesses in distinct directions, from rays of length `reach` that soon come near the target."""
+    directions = jnp.asarray(_directions(dim), reach.dtype)
+    times = jnp.linspace(0, 1, _STOPS + 1, dtype=reach.dtype)[1:]
+    misses = jax.vmap(lambda u: miss(reach * u, times=times, rtol=1e-3, most_steps=128))(directions)
+    prices = jnp.nan_to_num(reach * times + _DETOUR * jnp.linalg.norm(misses, axis=-1), nan=jnp.inf)
+    guesses = reach * times[prices.argmin(axis=1), None] * directions
+
+    def choose(prices: Array, _: None) -> tuple[Array, Array]:
+        best = prices.argmin()
+        return jnp.where(directions @ directions[best] > _DISTINCT, jnp.inf, prices), guesses[best]
+
+    return jax.lax.scan(choose, prices.min(axis=1), length=_CANDIDATES)[1]
+
+
+def _refine(miss: Callable, guess: Array, noise: Array) -> Array:
+    """A root of `miss` near `guess`, or NaN."""
+    import optimistix
+
+    def residual(c: Array, args: None) -> Array:
+        value = miss(c, most_steps=1024)
+        return jnp.where(jnp.isfinite(value), value, 1e6)  # makes the solver step back
+
+    tolerance = _tolerance(guess)
+    solver = optimistix.LevenbergMarquardt(rtol=tolerance / 30, atol=tolerance / 30)
+    solution = optimistix.least_squares(residual, solver, guess, max_steps=48, throw=False)
+    error = safe_norm(solution.state.f_info.residual)
+    return jnp.where(error <= tolerance + noise, solution.value, jnp.nan)
+
+
+def _tolerance(x: Array) -> float:
+    return float(jnp.finfo(x.dtype).eps) ** 0.5
+
+
+def _tangent_basis(manifold: Manifold, x: Array) -> Float[Array, "size dim"]:
+    """Orthonormal columns that span the components of the tangent vectors at `x`."""
+    if manifold.dim == x.size:
+        return jnp.eye(x.size, dtype=x.dtype)
+    return jnp.linalg.svd(jax.jacfwd(lambda z: manifold.from_frame(x, z))(x))[2][: manifold.dim].T
+
+
+def _directions(dim: int) -> np.ndarray:
+    """Unit vectors spread over the sphere: evenly in the plane, and at random beyond."""
+    count = _RAYS_PER_DIMENSION * dim
+    if dim == 1:
+        return np.array([[1.0], [-1.0]])
+    if dim == 2:
+        angles = np.linspace(0, 2 * np.pi, count, endpoint=False)
+        return np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    normal = np.random.default_rng(0).normal(size=(count, dim))
+    return np.concatenate([normal, -normal]) / np.linalg.norm([*normal, *normal], axis=1)[:, None]

@@ -1,0 +1,68 @@
+"""Symmetric positive definite matrices."""
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import expm, solve_triangular
+from jaxtyping import Array, Float
+
+from sobolevjax.spaces._checks import as_count
+from sobolevjax.spaces.manifolds._manifold import Manifold
+from sobolevjax.spaces.manifolds._matrices import check_positive_definite, log_positive, symmetric
+
+
+class SPD(Manifold):
+    """Positive definite matrices (n, n), with the affine-invariant metric tr(X⁻¹U X⁻¹V).
+
+    Tangent vectors are symmetric matrices, and d(X, Y)² = Σ log² λᵢ over the eigenvalues of X⁻¹Y.
+    `embed` gives the n(n + 1)/2 orthonormal coordinates of log X.
+    """
+
+    n: int = eqx.field(static=True)
+
+    def __init__(self, n: int) -> None:
+        self.n = as_count(n, "n")
+
+    @property
+    def point_shape(self) -> tuple[int, ...]:
+        return (self.n, self.n)
+
+    @property
+    def dim(self) -> int:
+        return self.n * (self.n + 1) // 2
+
+    def from_frame(self, x: Array, z: Array) -> Array:
+        root = jnp.linalg.cholesky(x)
+        return symmetric(root @ z @ root.T)
+
+    def to_frame(self, x: Array, v: Array) -> Array:
+        root = jnp.linalg.cholesky(x)
+        return symmetric(
+            solve_triangular(root, solve_triangular(root, v, lower=True).T, lower=True)
+        )
+
+    def tangent_part(self, x: Array, v: Array) -> Array:
+        return symmetric(v)
+
+    def squared_distance(self, x: Array, y: Array) -> Float[Array, ""]:
+        return jnp.sum(self._log_in_frame(x, y) ** 2)
+
+    def exponential(self, x: Array, v: Array) -> Array:
+        root = jnp.linalg.cholesky(x) @ expm(self.to_frame(x, v) / 2)
+        return symmetric(root @ root.T)
+
+    def logarithm(self, x: Array, y: Array) -> Array:
+        return self.from_frame(x, self._log_in_frame(x, y))
+
+    def embed(self, x: Array) -> Float[Array, " dim"]:
+        logarithm = log_positive(jnp.linalg.cholesky(x), x - jnp.eye(self.n, dtype=x.dtype))
+        return jnp.concatenate(
+            [jnp.diag(logarithm), 2**0.5 * logarithm[np.triu_indices(self.n, 1)]]
+        )
+
+    def check(self, points: np.ndarray, name: str) -> None:
+        check_positive_definite(points, name)
+
+    def _log_in_frame(self, x: Array, y: Array) -> Array:
+        factor = solve_triangular(jnp.linalg.cholesky(x), jnp.linalg.cholesky(y), lower=True)
+        return log_positive(factor, self.to_frame(x, y - x))

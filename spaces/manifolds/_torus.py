@@ -1,0 +1,62 @@
+"""Flat tori."""
+
+import math
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from sobolevjax.spaces._checks import as_count, as_positive
+from sobolevjax.spaces.manifolds._elementary import circles, sum_entries, wrap
+from sobolevjax.spaces.manifolds._manifold import Manifold, fused_distances
+from sobolevjax.spaces.manifolds._quadrature import torus_rule
+
+
+class FlatTorus(Manifold):
+    """Rᵈ modulo `period`, which is one number or one for each axis, with Γ(f, g) = ∇f · ∇g.
+
+    Points are any real coordinates, of shape (d,). `exp` and `sample` return them between 0 and
+    `period`. `embed` maps each axis isometrically to a circle.
+    """
+
+    period: Float[Array, " d"]
+    d: int = eqx.field(static=True)
+
+    def __init__(self, d: int, *, period: ArrayLike = 2 * math.pi) -> None:
+        self.d = as_count(d, "d")
+        period = as_positive(period, "period")
+        if period.shape not in ((), (self.d,)):
+            raise ValueError(f"period must be one number or {d}, but has shape {period.shape}")
+        self.period = jnp.broadcast_to(period, self.d)
+
+    @property
+    def point_shape(self) -> tuple[int, ...]:
+        return (self.d,)
+
+    def from_frame(self, x: Array, z: Array) -> Array:
+        return z
+
+    def to_frame(self, x: Array, v: Array) -> Array:
+        return v
+
+    def squared_distance(self, x: Array, y: Array) -> Float[Array, ""]:
+        return sum_entries(lambda a, b, p: wrap(b - a, p) ** 2, x, y, self.period.astype(x.dtype))
+
+    def exponential(self, x: Array, v: Array) -> Array:
+        return (x + v) % self.period.astype(x.dtype)
+
+    def logarithm(self, x: Array, y: Array) -> Array:
+        return wrap(y - x, self.period.astype(x.dtype))
+
+    def embed(self, x: Array) -> Float[Array, " 2*d"]:
+        return circles(x, self.period.astype(x.dtype))
+
+    def sample(self, key: PRNGKeyArray, n: int) -> Float[Array, "n d"]:
+        return self.period * jax.random.uniform(key, (as_count(n, "n", least=0), self.d))
+
+    def quadrature(self, degree: int) -> tuple[Float[Array, "N d"], Float[Array, " N"]]:
+        points, weights = torus_rule([1.0] * self.d, as_count(degree, "degree", least=0))
+        return self.period * jnp.asarray(points), self.period.prod() * jnp.asarray(weights)
+
+    _distances = fused_distances

@@ -1,0 +1,86 @@
+"""Manifolds with a reference measure other than the volume."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from sobolevjax.spaces._compile import as_module
+from sobolevjax.spaces.manifolds._manifold import Manifold
+
+
+class Weighted(Manifold):
+    """`manifold` with the measure exp(log_density) dvol (Fornasier and Sodini, Example 2.2).
+
+    Points, distances and Γ stay as they are. The Laplacian gains the drift Γ(log_density, f), which
+    makes it symmetric for the new measure, and quadrature weights gain the density.
+
+    Args:
+        manifold: any manifold.
+        log_density: a function from one point to a number. It need not be normalised.
+    """
+
+    manifold: Manifold
+    log_weight: Callable
+
+    def __init__(self, manifold: Manifold, log_density: Callable) -> None:
+        if not isinstance(manifold, Manifold):
+            raise ValueError(
+                f"manifold must be a manifold, such as Sphere(2), but is {type(manifold).__name__}"
+            )
+        self.manifold = manifold
+        self.log_weight = as_module(log_density, "log_density")
+        value = jax.eval_shape(lambda: self.log_weight(jnp.zeros(manifold.point_shape)))
+        if value.size != 1:
+            raise ValueError(f"log_density must return one number, but returns shape {value.shape}")
+
+    @property
+    def point_shape(self) -> tuple[int, ...]:
+        return self.manifold.point_shape
+
+    @property
+    def dim(self) -> int:
+        return self.manifold.dim
+
+    def log_density(self, x: Array) -> Float[Array, ""]:
+        return self.manifold.log_density(x) + jnp.asarray(self.log_weight(x), x.dtype).reshape(())
+
+    def quadrature(self, degree: int) -> tuple[Float[Array, "N ..."], Float[Array, " N"]]:
+        points, weights = self.manifold.quadrature(degree)
+        return points, weights * jnp.exp(jax.vmap(self.log_weight)(points)).ravel()
+
+    def from_frame(self, x: Array, z: Array) -> Array:
+        return self.manifold.from_frame(x, z)
+
+    def to_frame(self, x: Array, v: Array) -> Array:
+        return self.manifold.to_frame(x, v)
+
+    def tangent_part(self, x: Array, v: Array) -> Array:
+        return self.manifold.tangent_part(x, v)
+
+    def acceleration(self, x: Array, v: Array) -> Array:
+        return self.manifold.acceleration(x, v)
+
+    def squared_distance(self, x: Array, y: Array) -> Float[Array, ""]:
+        return self.manifold.squared_distance(x, y)
+
+    def exponential(self, x: Array, v: Array) -> Array:
+        return self.manifold.exponential(x, v)
+
+    def logarithm(self, x: Array, y: Array) -> Array:
+        return self.manifold.logarithm(x, y)
+
+    def embed(self, x: Array) -> Float[Array, " k"]:
+        return self.manifold.embed(x)
+
+    def check(self, points: np.ndarray, name: str) -> None:
+        self.manifold.check(points, name)
+
+    def _distances(self, xs: Array, ys: Array) -> Float[Array, "N M"]:
+        return self.manifold._distances(xs, ys)
+
+    def _as_arrays(self, x: Any, name: str) -> Array:
+        return self.manifold._as_arrays(x, name)
