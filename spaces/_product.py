@@ -107,6 +107,9 @@ class Product(Space):
 class ProductManifold(Manifold, Product):
     """What `Product` returns for manifolds. Points are flat vectors: see `join` and `split`."""
 
+    def __init__(self, *factors: Manifold) -> None:
+        Product.__init__(self, *factors)
+
     @property
     def point_shape(self) -> tuple[int, ...]:
         return (sum(math.prod(factor.point_shape) for factor in self.factors),)

@@ -32,6 +32,11 @@ def dot(x: Array, y: Array) -> Array:
     return sum_entries(operator.mul, x, y)
 
 
+def quotient(x: Array, y: Array) -> Array:
+    """x / y, in a form that XLA keeps inside a loop: it stores quotients that are used twice."""
+    return x * (0.5 / y) * 2
+
+
 def sinc(squared: Array) -> Array:
     """sin(s) / s, given s²."""
     return _even(lambda s: jnp.sin(s) / s, (1, -1 / 6, 1 / 120, -1 / 5040), squared)
@@ -66,7 +71,7 @@ def squared_angle(squared_sine: Array, cosine: Array) -> Array:
     """
     obtuse = cosine < 0
     adjacent = jnp.sqrt(squared_sine + cosine**2) + jnp.where(obtuse, -cosine, cosine)
-    squared_tangent = squared_sine / adjacent**2  # of half the acute angle, so at most 1
+    squared_tangent = quotient(squared_sine, adjacent**2)  # of half the acute angle, so at most 1
     ratio = _polynomial(_arctan_coefficients(cosine.dtype), 2 * squared_tangent - 1)
     acute = 4 * squared_tangent * ratio**2
     return jnp.where(obtuse, (jnp.pi - safe_sqrt(acute)) ** 2, acute)

@@ -1,12 +1,13 @@
 """Hyperbolic space."""
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from sobolevjax.spaces._checks import as_array, as_count, is_traced, require
-from sobolevjax.spaces.manifolds._elementary import arcsinhc, dot, sinhc, sum_entries
+from sobolevjax.spaces.manifolds._elementary import arcsinhc, dot, quotient, sinhc, sum_entries
 from sobolevjax.spaces.manifolds._manifold import POINT_TOLERANCE, Manifold, fused_distances
 
 
@@ -15,7 +16,7 @@ class Hyperbolic(Manifold):
 
     Points have shape (d + 1,), and cosh d(x, y) = x₀y₀ − x₁y₁ − … − x_d y_d. `from_poincare` and
     `to_poincare` convert from and to the unit ball. `embed` gives normal coordinates at the origin
-    (1, 0, …, 0). At distance r from it, the coordinates resolve lengths of about eʳ rounding errors.
+    (1, 0, …, 0). At distance r from it, coordinates resolve lengths of about eʳ rounding errors.
     """
 
     d: int = eqx.field(static=True)
@@ -105,7 +106,7 @@ class _Chord:
     def __init__(self, s: Array, t: Array) -> None:
         self.s, self.t = s, t
         self.x0, self.y0 = _height(s), _height(t)
-        self.rise = sum_entries(lambda a, b: (b - a) * (b + a), s, t) / (self.x0 + self.y0)
+        self.rise = quotient(sum_entries(lambda a, b: (b - a) * (b + a), s, t), self.x0 + self.y0)
 
     def entry(self, s: Array, t: Array) -> Array:
         """Entries of w, expanded about the lower point, where the terms are smaller."""
@@ -116,7 +117,7 @@ class _Chord:
 
     def squared_half_length(self) -> Array:
         """sinh²(d / 2) = |w|² / (4 (1 + x₀)(1 + y₀))."""
-        scale = (2 + 2 * self.x0) ** -0.5 * (2 + 2 * self.y0) ** -0.5
+        scale = jax.lax.rsqrt(2 + 2 * self.x0) * jax.lax.rsqrt(2 + 2 * self.y0)
         return sum_entries(lambda s, t: (scale * self.entry(s, t)) ** 2, self.s, self.t)
 
 

@@ -88,7 +88,7 @@ class LevelSet(NumericalManifold):
     def _offset(self, x: Array) -> Float[Array, " 2"]:
         """The distance to the level set, and the length against which it counts as small.
 
-        That is about the radius of curvature or, where the set is flatter, the distance to the origin.
+        That is about the radius of curvature or, where the set is flat, the size of `x`.
         """
         offset, size = safe_norm(self._normal(x, self._values(x))), 1 + safe_norm(x)
         bending = jax.vmap(lambda z: self.acceleration(x, self.from_frame(x, z)))(

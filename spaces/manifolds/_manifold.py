@@ -246,9 +246,7 @@ def fused_distances(manifold: Manifold, xs: Array, ys: Array) -> Float[Array, "N
     """All distances in one loop that stores nothing else, if the formula works entry by entry."""
     if math.prod(manifold.point_shape) > MOST_UNROLLED:
         return Manifold._distances(manifold, xs, ys)
-    # With the samples last, the loop reads each coordinate from consecutive addresses.
-    columns = jax.lax.optimization_barrier(jnp.moveaxis(ys, 0, -1))
-    return jax.vmap(lambda x: jax.vmap(lambda y: _distance(manifold, x, y), -1)(columns))(xs)
+    return jax.vmap(lambda x: jax.vmap(lambda y: _distance(manifold, x, y))(ys))(xs)
 
 
 def map_points(function: Callable, manifold: Manifold, *arrays: ArrayLike) -> Array:

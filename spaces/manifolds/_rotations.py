@@ -20,7 +20,7 @@ class SO(Manifold):
 
     The tangent vectors at X are XΩ with Ω skew. d(X, Y)² is the sum of the squared angles by which
     XᵀY turns its planes, so that on SO(2) and SO(3) the distance is the rotation angle. `embed` is
-    the isometry X / √2. For n > 3, `log` and `distance` use a Schur form, which JAX has on CPUs only.
+    the isometry X / √2. For n > 3, `log` and `distance` need a CPU, for JAX's Schur form.
     """
 
     n: int = eqx.field(static=True)

@@ -12,7 +12,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from sobolevjax.spaces._numerics import safe_divide, safe_norm
 from sobolevjax.spaces.manifolds import _geodesics as geodesics
@@ -46,7 +46,7 @@ class NumericalManifold(Manifold):
 
     @abc.abstractmethod
     def _whiten(self, x: Array, gap: Array) -> Array:
-        """An invertible linear map of `gap` whose norm is the length, for tangent vectors at `x`."""
+        """An invertible linear map of `gap` whose norm is the length of tangent vectors at `x`."""
 
     def exponential(self, x: Array, v: Array) -> Array:
         step = geodesics.displacement(self.acceleration, x, self.tangent_part(x, v))
@@ -58,11 +58,20 @@ class NumericalManifold(Manifold):
     def squared_distance(self, x: Array, y: Array) -> Float[Array, ""]:
         return jnp.sum(self.to_frame(x, self.logarithm(x, y)) ** 2)
 
+    def distance(self, x: ArrayLike, y: ArrayLike) -> Float[Array, "*N"]:
+        # Going through `log` shares its compiled search, which takes seconds to build.
+        x = self.as_points(x, "x")
+        return self._broadcast(_length, x=x, v=self.log(x, y))
+
     def _checked(self, result: Array, message: str) -> Array:
         converged = jnp.isfinite(result).all()
         if self.throw:
             return geodesics.require_convergence(result, converged, message)
         return jnp.where(converged, result, jnp.nan)
+
+
+def _length(manifold: Manifold, x: Array, v: Array) -> Array:
+    return safe_norm(manifold.to_frame(x, v))
 
 
 @eqx.filter_jit
@@ -123,7 +132,7 @@ def _search(manifold: NumericalManifold, x: Array, y: Array, basis: Array) -> Ar
 
 
 def _promising(miss: Callable, reach: Array, dim: int) -> Array:
-    """Guesses in distinct directions, from rays of length `reach` that soon come near the target."""
+    """Guesses in distinct directions, from rays of length `reach` that soon near the target."""
     directions = jnp.asarray(_directions(dim), reach.dtype)
     times = jnp.linspace(0, 1, _STOPS + 1, dtype=reach.dtype)[1:]
     misses = jax.vmap(lambda u: miss(reach * u, times=times, rtol=1e-3, most_steps=128))(directions)

@@ -46,9 +46,10 @@ class Sphere(Manifold):
         # From the sum and the difference, the angle is accurate for near and for opposite points,
         # symmetric to the last bit, and blind to errors in the norms.
         area = self.radius.astype(x.dtype) ** 2
-        total = sum_entries(lambda a, b: (a + b) ** 2, x, y) / area
-        gap = sum_entries(lambda a, b: (a - b) ** 2, x, y) / area
-        cross = sum_entries(lambda a, b: (a + b) * (a - b), x, y) / area
+        curvature = 1 / area
+        total = sum_entries(lambda a, b: (a + b) ** 2, x, y) * curvature
+        gap = sum_entries(lambda a, b: (a - b) ** 2, x, y) * curvature
+        cross = sum_entries(lambda a, b: (a + b) * (a - b), x, y) * curvature
         wedge = total * gap - cross**2
         return area * squared_angle(4 * jnp.where(wedge < 0, 0, wedge), total - gap)
 
