@@ -19,9 +19,10 @@ from sobolevjax.spaces.measures._hellinger import Hellinger
 from sobolevjax.spaces.measures._hellinger_kantorovich import HellingerKantorovich
 from sobolevjax.spaces.measures._measure import Measure, MeasureGradient
 from sobolevjax.spaces.measures._measure_space import MeasureSpace
-from sobolevjax.spaces.measures._transport_space import Transport
+from sobolevjax.spaces.measures._transport import Transport
 from sobolevjax.spaces.measures._wasserstein import Wasserstein
 from sobolevjax.spaces.transport._exact import Exact
+from sobolevjax.spaces.transport._sinkhorn import Sinkhorn
 
 __all__ = [
     "SO",
@@ -41,6 +42,7 @@ __all__ = [
     "MeasureGradient",
     "MeasureSpace",
     "Product",
+    "Sinkhorn",
     "Space",
     "Sphere",
     "Status",

@@ -2,29 +2,47 @@
 
 from typing import ClassVar
 
-from jaxtyping import Array, Bool
+from jaxtyping import Array, ArrayLike, Bool
 
 from sobolevjax.spaces.manifolds._manifold import Manifold
 from sobolevjax.spaces.measures._measure import Measure
-from sobolevjax.spaces.measures._transport_space import Solver, TransportSpace
+from sobolevjax.spaces.measures._transport_space import TransportSpace, as_solver
+from sobolevjax.spaces.transport._barycenters import hellinger_barycenter
 from sobolevjax.spaces.transport._costs import PowerCost
-from sobolevjax.spaces.transport._problem import HellingerProblem
+from sobolevjax.spaces.transport._exact import Exact
+from sobolevjax.spaces.transport._problem import HellingerProblem, Solver
 
 
 class Hellinger(TransportSpace):
     """Finite measures on `base`, with He(μ, ν)² = ∫ (√μ − √ν)².
 
     Γ(u, u) = 4 ∫ (δu)² dμ. Example 2.4 of Fornasier and Sodini omits the 4.
+
+    Atoms interact only where their coordinates are equal. The distance has a closed form, which
+    serves for every `solver`.
     """
 
     base: Manifold
     p: ClassVar[int] = 2
+    solver: Solver
+
+    def __init__(self, base: Manifold, *, solver: Solver | None = None) -> None:
+        self.base = base
+        self.solver = Exact() if solver is None else as_solver(solver)
 
     @property
     def rates(self) -> tuple[None, float]:
         return None, 2.0
 
-    def _problem(self, mu: Measure, nu: Measure, solver: Solver | None) -> HellingerProblem:
+    def barycenter(self, mus: Measure, weights: ArrayLike | None = None) -> Measure:
+        """(Σₖ wₖ √μₖ)², which minimises Σₖ wₖ He(·, μₖ)².
+
+        It lies on the batch's shared support, or else on all N · m atoms. The `weights` (N,) are
+        equal by default, and are divided by their sum.
+        """
+        return hellinger_barycenter(*self._as_mixture(mus, weights))
+
+    def _problem(self, mu: Measure, nu: Measure, solver: Solver) -> HellingerProblem:
         return HellingerProblem(PowerCost(self.base, self.p))
 
     def _admits(self, mass: Array) -> Bool[Array, ""]:

@@ -1,5 +1,6 @@
 """Discrete measures, one at a time or in batches."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
@@ -21,6 +22,8 @@ class Measure(batches.PartlyShared):
             (m,) are points of a line.
         weights: (m,), or (N, m) for a batch. Non-negative; uniform of mass 1 when omitted.
         point_ndim: the number of axes of one point: 2 for points that are matrices.
+        image_shape: if the points list a grid in row-major order, its shape. Transport finds grids
+            by itself, except under `jit`.
     """
 
     # A shared support has a leading axis of length 1. A plain `vmap` over the batch then fails on
@@ -28,9 +31,16 @@ class Measure(batches.PartlyShared):
     _points: Array
     weights: Float[Array, "*N m"]
     point_ndim: int = eqx.field(static=True)
+    # Only a hint, for points that are being traced: see `grid_of`.
+    image_shape: tuple[int, ...] | None = eqx.field(static=True)
 
     def __init__(
-        self, points: ArrayLike, weights: ArrayLike | None = None, *, point_ndim: int = 1
+        self,
+        points: ArrayLike,
+        weights: ArrayLike | None = None,
+        *,
+        point_ndim: int = 1,
+        image_shape: tuple[int, ...] | None = None,
     ) -> None:
         points = as_array(points, "points")
         points = points[:, None] if points.ndim == 1 else points
@@ -50,6 +60,14 @@ class Measure(batches.PartlyShared):
         self._points = (points[None] if shared else points).astype(dtype)
         self.weights = (weights if shared else jnp.broadcast_to(weights, atoms)).astype(dtype)
         self.point_ndim = point_ndim
+        self.image_shape = None if image_shape is None else tuple(image_shape)
+        if (
+            image_shape is not None
+            and (math.prod(image_shape), len(image_shape)) != points.shape[-2:]
+        ):
+            raise ValueError(
+                f"image_shape {image_shape} does not fit points of shape {points.shape}"
+            )
 
     @classmethod
     def from_images(cls, images: ArrayLike, *, spacing: ArrayLike | None = None) -> Self:
@@ -70,7 +88,7 @@ class Measure(batches.PartlyShared):
             raise ValueError(f"spacing must be one number or two, but has shape {spacing.shape}")
         centers = np.indices((height, width)).reshape(2, -1).T + 0.5
         points = (centers * spacing).astype(images.dtype)
-        return cls(points, images.reshape(*count, height * width))
+        return cls(points, images.reshape(*count, height * width), image_shape=(height, width))
 
     @classmethod
     def from_clouds(

@@ -10,49 +10,32 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array
 
 from sobolevjax.spaces._status import Status
 from sobolevjax.spaces.measures._measure import Measure
-from sobolevjax.spaces.transport._costs import GroundCost, PowerCost
+from sobolevjax.spaces.transport._costs import PowerCost
 from sobolevjax.spaces.transport._host_costs import EuclideanCosts, HostCosts, MatrixCosts
+from sobolevjax.spaces.transport._multiscale import solve_on_grids
 from sobolevjax.spaces.transport._simplex import (
     MOST_DENSE_ENTRIES,
     Vertex,
     solve_dense,
     solve_on_line,
 )
-from sobolevjax.spaces.transport._solution import Coupling, Solution, widened
+from sobolevjax.spaces.transport._solution import Solution, SparseCoupling, rounding_error, widened
 
 
 class Exact(eqx.Module):
     """Solve the transport problem as a linear program, in float64 and on all cores of the host.
 
     It uses POT's network simplex on the non-empty atoms (Bonneel, van de Panne, Paris and
-    Heidrich, 2011), and the sorting formula on a line.
+    Heidrich, 2011), and the sorting formula on a line. W₂ between large grids is solved from
+    coarse to fine, without a cost matrix.
     """
 
 
-class SparseCoupling(Coupling):
-    """A list of m + n − 1 entries, some of which may have no mass."""
-
-    rows: Int[Array, " k"]
-    columns: Int[Array, " k"]
-    masses: Float[Array, " k"]
-
-    def dense(self, mu: Measure, nu: Measure) -> Float[Array, "m n"]:
-        plan = jnp.zeros((len(mu.weights), len(nu.weights)), self.masses.dtype)
-        return plan.at[self.rows, self.columns].add(self.masses)
-
-    def moving_cost(self, mu: Measure, nu: Measure, ground: GroundCost) -> Float[Array, ""]:
-        return jnp.sum(
-            self.masses * jax.vmap(ground)(mu.points[self.rows], nu.points[self.columns])
-        )
-
-
-def solve_exactly(
-    ground: PowerCost, mu: Measure, nu: Measure, wanted: ArrayLike = True
-) -> Solution:
+def solve_exactly(ground: PowerCost, mu: Measure, nu: Measure, wanted: Array) -> Solution:
     """Solve one pair, if it is `wanted`. Under `vmap`, the pairs go to the host together."""
     # Importing POT imports its JAX backend, which must not happen inside a callback.
     importlib.import_module("ot")
@@ -66,10 +49,12 @@ def solve_exactly(
     lower, upper, f, g, rows, columns, masses, status = jax.pure_callback(
         _Batch(shapes, ground.p),
         shapes,
-        *(jnp.asarray(wanted), mu.weights, nu.weights, *geometry),
+        *(wanted, mu.weights, nu.weights, *geometry),
         vmap_method="expand_dims",
     )
-    return Solution(*widened(lower, upper), f, g, SparseCoupling(rows, columns, masses), status)
+    return Solution(
+        upper, *widened(lower, upper), f, g, status, SparseCoupling(rows, columns, masses)
+    )
 
 
 def core_count() -> int:
@@ -103,9 +88,9 @@ class _Batch(eqx.Module):
 
         indices = list(map(tuple, np.argwhere(np.broadcast_to(wanted, batch))))
         entries = np.count_nonzero(a, axis=-1).max() * np.count_nonzero(b, axis=-1).max()
-        # Large problems get fewer threads, so that they need no more memory than the largest.
-        threads = np.clip(2 * MOST_DENSE_ENTRIES // max(entries, 1), 2, max(core_count(), 2))
-        with ThreadPoolExecutor(min(threads, core_count())) as pool:
+        # Large problems get fewer threads, so that their matrices fit in memory together.
+        threads = min(max(2 * MOST_DENSE_ENTRIES // max(entries, 1), 2), core_count())
+        with ThreadPoolExecutor(threads) as pool:
             list(pool.map(solve, indices))
         return results
 
@@ -124,10 +109,13 @@ def _solve_pair(costs: HostCosts, a: np.ndarray, b: np.ndarray) -> tuple:
         f, g = np.zeros_like(f), np.zeros_like(g)
     mean = (a * f).sum()
     f, g = f - mean, g + mean
-    return (b * g).sum(), cost, f, g, rows, columns, masses, Status.OK
+    lower = (b * g).sum() - rounding_error((a * abs(f)).sum() + (b * abs(g)).sum() + abs(mean))
+    return lower, cost, f, g, rows, columns, masses, Status.OK
 
 
 def _find_vertex(costs: HostCosts, a: np.ndarray, b: np.ndarray) -> Vertex | None:
     if isinstance(costs, EuclideanCosts) and costs.x.shape[1] == 1:
         return solve_on_line(costs, a, b)
+    if isinstance(costs, EuclideanCosts) and costs.axis_costs:
+        return solve_on_grids(costs, a, b)
     return solve_dense(costs, a, b)

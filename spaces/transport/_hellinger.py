@@ -14,7 +14,7 @@ from sobolevjax.spaces.transport._solution import Coupling, Solution, widened
 class StationaryCoupling(Coupling):
     """√(μν), shared among repeated atoms in proportion to their weights."""
 
-    def dense(self, mu: Measure, nu: Measure) -> Float[Array, "m n"]:
+    def dense(self, mu: Measure, nu: Measure, ground: GroundCost) -> Float[Array, "m n"]:
         (i, a), (j, b) = _by_site(mu, nu)
         shares = safe_divide(mu.weights, jnp.sqrt(a[i])), safe_divide(nu.weights, jnp.sqrt(b[j]))
         return jnp.where(i[:, None] == j, jnp.outer(*shares), 0)
@@ -38,7 +38,8 @@ def solve_hellinger(mu: Measure, nu: Measure) -> Solution:
         return jnp.where(both, safe_divide(gap, own), alone)
 
     f, g = potential(gap, root_a, root_b)[i], potential(-gap, root_b, root_a)[j]
-    return Solution(*widened(cost, cost), f, g, StationaryCoupling(), jnp.int32(Status.OK))
+    status = jnp.where(jnp.isfinite(cost), Status.OK, Status.NOT_CONVERGED).astype(jnp.int32)
+    return Solution(cost, *widened(cost, cost), f, g, status, StationaryCoupling())
 
 
 def sites(points: Array) -> Int[Array, " m"]:

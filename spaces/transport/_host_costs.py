@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
@@ -61,23 +62,34 @@ class EuclideanCosts:
 HostCosts = MatrixCosts | EuclideanCosts
 
 
-def axis_costs(costs: HostCosts) -> list[np.ndarray] | None:
-    """The terms of a separable cost, or None."""
-    return costs.axis_costs if isinstance(costs, EuclideanCosts) else None
-
-
 def c_transform(costs: HostCosts, g: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """minⱼ cᵢⱼ − gⱼ for each i in `rows`. Atoms with gⱼ = −∞ take no part."""
-    if terms := axis_costs(costs):
+    if isinstance(costs, EuclideanCosts) and costs.axis_costs:
         values = -g
-        for term in terms:
-            lines = values.reshape(term.shape[1], -1)
-            parts = _parts(np.arange(len(term)), lines.size)
-            values = np.concatenate([(term[i, :, None] + lines).min(axis=1) for i in parts]).T
+        for term in costs.axis_costs:
+            values = _reduce_axis(np.min, term, values)
         return values.ravel()[rows]
     columns = np.flatnonzero(g > -np.inf)
     parts = _parts(rows, len(columns))
     return np.concatenate([(costs.block(i, columns) - g[columns]).min(axis=1) for i in parts])
+
+
+def grid_argmin(costs: EuclideanCosts, g: np.ndarray) -> np.ndarray:
+    """For a separable cost, the j that attains the c-transform at each i."""
+    values, origins = -g, np.arange(len(g))
+    for term in costs.axis_costs or ():
+        best = _reduce_axis(np.argmin, term, values)
+        line, i = np.indices(best.shape, sparse=True)
+        values = term[i, best] + values.reshape(term.shape[1], -1)[best, line]
+        origins = origins.reshape(term.shape[1], -1)[best, line]
+    return origins.ravel()
+
+
+def _reduce_axis(reduce: Callable, term: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Reduce term[i, j] + values[j, ...] over j, and put the new axis i last."""
+    lines = values.reshape(term.shape[1], -1)
+    parts = _parts(np.arange(len(term)), lines.size)
+    return np.concatenate([reduce(term[i, :, None] + lines, axis=1) for i in parts]).T
 
 
 def _parts(rows: np.ndarray, width: int) -> list[np.ndarray]:

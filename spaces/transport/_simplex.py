@@ -9,6 +9,8 @@ from sobolevjax.spaces.transport._line import staircase
 
 MOST_DENSE_ENTRIES = 2**27  # the network simplex keeps about 40 bytes for each
 _UNLIMITED_PIVOTS = 2**62
+_NEGLIGIBLE_MASS = 1e-14
+_WORTH_RESCALING = 1e-2
 _OPTIMAL = 1  # POT's result code
 
 
@@ -45,18 +47,46 @@ def solve_dense(costs: HostCosts, a: np.ndarray, b: np.ndarray) -> Vertex | None
     if len(rows) * len(columns) > MOST_DENSE_ENTRIES:
         return None
     block = costs.block(rows, columns)
-    unit = block.max() or 1.0  # the solver's tolerances are absolute
-    if not np.isfinite(unit):
+    unit, largest = 1.0, block.max() or 1.0
+    if not np.isfinite(largest):
         return None
-    block /= unit
-    plan, cost, _, v, code = emd_c(a[rows], b[columns], block, _UNLIMITED_PIVOTS, 1)
-    if code != _OPTIMAL:
-        return None
-    i, j = np.divmod(np.flatnonzero(plan > 0), len(columns))
+    while True:
+        unit *= largest
+        block /= largest  # the solver's tolerances are absolute
+        plan, cost, _, v, code = emd_c(a[rows], b[columns], block, _UNLIMITED_PIVOTS, 1)
+        if code != _OPTIMAL:
+            return None
+        i, j = np.divmod(np.flatnonzero(plan > 0), len(columns))
+        # By cyclical monotonicity, an optimal plan uses no larger cost than this. Far outliers
+        # hide the smaller costs below the solver's tolerance, unless theirs are cut off there.
+        largest = sum(block.shape) * block[i, j][plan[i, j] > _NEGLIGIBLE_MASS].max()
+        if not 0 < largest < _WORTH_RESCALING:
+            break
+        np.minimum(block, largest, out=block)
     g = np.full_like(b, -np.inf)
     g[columns] = unit * (v - v.max())
     f = c_transform(costs, g, np.arange(len(a)))
     return Vertex(rows[i], columns[j], plan[i, j], unit * cost, f, completed(costs, f, g))
+
+
+def solve_sparse(
+    costs: EuclideanCosts, a: np.ndarray, b: np.ndarray, rows: np.ndarray, columns: np.ndarray
+) -> Vertex | None:
+    """The best plan on the given pairs of non-empty atoms, with a dual pair feasible on those."""
+    from ot.lp.emd_wrap import emd_c_sparse
+
+    first, second = np.flatnonzero(a), np.flatnonzero(b)
+    entries = costs.entries(rows, columns)
+    unit = entries.max() or 1.0
+    edges = (np.cumsum(w > 0, dtype=np.uint64)[k] - 1 for w, k in ((a, rows), (b, columns)))
+    i, j, masses, cost, u, v, code = emd_c_sparse(
+        a[first], b[second], *edges, entries / unit, _UNLIMITED_PIVOTS
+    )
+    if code != _OPTIMAL:
+        return None
+    f, g = np.full_like(a, -np.inf), np.full_like(b, -np.inf)
+    f[first], g[second] = unit * (u + v.max()), unit * (v - v.max())
+    return Vertex(first[i], second[j], masses, unit * cost, f, g)
 
 
 def completed(costs: HostCosts, f: np.ndarray, g: np.ndarray) -> np.ndarray:

@@ -1,11 +1,16 @@
 """What a solver returns for one pair of measures."""
 
 import abc
+import dataclasses
+from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
 
+from sobolevjax.spaces._status import Status
 from sobolevjax.spaces.measures._measure import Measure
 from sobolevjax.spaces.transport._costs import GroundCost
 
@@ -14,7 +19,7 @@ class Coupling(eqx.Module):
     """A transport plan γ between two measures, stored in less than quadratic memory."""
 
     @abc.abstractmethod
-    def dense(self, mu: Measure, nu: Measure) -> Float[Array, "m n"]:
+    def dense(self, mu: Measure, nu: Measure, ground: GroundCost) -> Float[Array, "m n"]:
         """γ as a matrix."""
 
     @abc.abstractmethod
@@ -22,18 +27,83 @@ class Coupling(eqx.Module):
         """Σ γᵢⱼ c(xᵢ, yⱼ), to be differentiated in the points and in `ground` with γ held fixed."""
 
 
-class Solution(eqx.Module):
-    """Bounds on the optimal cost, with the dual pair (f, g) and the plan that prove them."""
+class SparseCoupling(Coupling):
+    """A list of m + n − 1 entries, some of which may have no mass."""
 
+    rows: Int[Array, " k"]
+    columns: Int[Array, " k"]
+    masses: Float[Array, " k"]
+
+    def dense(self, mu: Measure, nu: Measure, ground: GroundCost) -> Float[Array, "m n"]:
+        plan = jnp.zeros((len(mu.weights), len(nu.weights)), self.masses.dtype)
+        return plan.at[self.rows, self.columns].add(self.masses)
+
+    def moving_cost(self, mu: Measure, nu: Measure, ground: GroundCost) -> Float[Array, ""]:
+        costs = jax.vmap(ground)(mu.points[self.rows], nu.points[self.columns])
+        return jnp.sum(self.masses * jnp.where(self.masses > 0, costs, 0))
+
+
+class EitherCoupling(Coupling):
+    """One of two plans that are stored in different ways."""
+
+    is_first: Bool[Array, ""]
+    first: Coupling
+    second: Coupling
+
+    def dense(self, mu: Measure, nu: Measure, ground: GroundCost) -> Float[Array, "m n"]:
+        plans = (plan.dense(mu, nu, ground) for plan in (self.first, self.second))
+        return select(self.is_first, *plans)
+
+    def moving_cost(self, mu: Measure, nu: Measure, ground: GroundCost) -> Float[Array, ""]:
+        costs = (plan.moving_cost(mu, nu, ground) for plan in (self.first, self.second))
+        return select(self.is_first, *costs)
+
+
+class Solution(eqx.Module):
+    """The optimal cost, bounds on it, and the dual pair (f, g) and the plan that prove them."""
+
+    cost: Float[Array, ""]
     lower: Float[Array, ""]
     upper: Float[Array, ""]
     f: Float[Array, " m"]
     g: Float[Array, " n"]
-    coupling: Coupling
     status: Int[Array, ""]
+    coupling: Coupling
+
+
+def select(is_first: Array, first: Any, second: Any) -> Any:
+    """One of two pytrees of the same structure."""
+    return jax.tree.map(lambda x, y: jnp.where(is_first, x, y), first, second)
+
+
+def either(is_first: Array, first: Solution, second: Solution) -> Solution:
+    """One of two solutions, which may come from different solvers."""
+    if type(first.coupling) is type(second.coupling):
+        return select(is_first, first, second)
+    coupling = EitherCoupling(is_first, first.coupling, second.coupling)
+    return select(is_first, *(dataclasses.replace(s, coupling=coupling) for s in (first, second)))
+
+
+def are_identical(mu: Measure, nu: Measure) -> Bool[Array, ""]:
+    """Whether two measures list the same atoms with the same weights."""
+    return jnp.array_equal(mu.weights, nu.weights) & jnp.array_equal(mu.points, nu.points)
+
+
+def standing_still(mu: Measure, nu: Measure) -> Solution:
+    """The solution if the measures are identical."""
+    a, b = mu.weights, nu.weights
+    atoms = jnp.pad(jnp.arange(len(a), dtype=jnp.int32), (0, len(b) - 1))
+    coupling = SparseCoupling(atoms, atoms % len(b), jnp.pad(a, (0, len(b) - 1)))
+    zero = jnp.zeros((), a.dtype)
+    return Solution(zero, zero, zero, 0 * a, 0 * b, jnp.int32(Status.OK), coupling)
+
+
+def rounding_error(value: Any) -> Any:
+    """A bound on the error that a few floating-point operations leave in `value`."""
+    return 4 * np.finfo(value.dtype).eps * abs(value)
 
 
 def widened(lower: Array, upper: Array) -> tuple[Array, Array]:
     """A bracket moved outwards by the rounding error of its last few operations."""
-    slack = 4 * jnp.finfo(upper.dtype).eps
-    return jnp.clip(lower, 0, upper) * (1 - slack), upper * (1 + slack)
+    lower = jnp.clip(lower, 0, upper)
+    return lower - rounding_error(lower), upper + rounding_error(upper)
