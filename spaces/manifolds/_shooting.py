@@ -5,6 +5,7 @@ fan of rough geodesics is sent out first, and those that pass closest to the tar
 """
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -18,11 +19,10 @@ from sobolevjax.spaces._numerics import safe_divide, safe_norm
 from sobolevjax.spaces.manifolds import _geodesics as geodesics
 from sobolevjax.spaces.manifolds._manifold import Manifold
 
-_RAYS_PER_DIMENSION = 32
+_RAYS = 192  # in the plane
 _STOPS = 48  # along each ray
 _CANDIDATES = 4
 _DETOUR = 2.5  # the price of missing the target, in lengths along a ray
-_DISTINCT = 0.95  # candidates' directions have a cosine below this
 _WIDENINGS = 5  # of the fan, each by a factor of 3
 
 _LOG_FAILURE = (
@@ -132,18 +132,25 @@ def _search(manifold: NumericalManifold, x: Array, y: Array, basis: Array) -> Ar
 
 
 def _promising(miss: Callable, reach: Array, dim: int) -> Array:
-    """Guesses in distinct directions, from rays of length `reach` that soon near the target."""
-    directions = jnp.asarray(_directions(dim), reach.dtype)
-    times = jnp.linspace(0, 1, _STOPS + 1, dtype=reach.dtype)[1:]
-    misses = jax.vmap(lambda u: miss(reach * u, times=times, rtol=1e-3, most_steps=128))(directions)
-    prices = jnp.nan_to_num(reach * times + _DETOUR * jnp.linalg.norm(misses, axis=-1), nan=jnp.inf)
-    guesses = reach * times[prices.argmin(axis=1), None] * directions
+    """Guesses from the rays of length `reach` that near the target sooner than their neighbours."""
+    directions, neighbors = _fan(dim)
+    rays = reach * directions.astype(reach.dtype)
+    times = jnp.linspace(0, 1, _STOPS + 1, dtype=reach.dtype)
+    misses = jax.vmap(lambda ray: miss(ray, times=times, rtol=1e-4, most_steps=128))(rays)
 
-    def choose(prices: Array, _: None) -> tuple[Array, Array]:
-        best = prices.argmin()
-        return jnp.where(directions @ directions[best] > _DISTINCT, jnp.inf, prices), guesses[best]
+    # The point of each chord between two stops that is nearest to the target.
+    starts, chords = misses[:, :-1], jnp.diff(misses, axis=1)
+    squares = (chords**2).sum(axis=-1)
+    fractions = jnp.clip(safe_divide(-(starts * chords).sum(axis=-1), squares), 0, 1)
+    fractions = jnp.where(squares < (3 * reach / _STOPS) ** 2, fractions, 0)  # not across a seam
+    nearest = times[:-1] + fractions / _STOPS
+    gaps = jnp.linalg.norm(starts + fractions[..., None] * chords, axis=-1)
+    prices = jnp.nan_to_num(reach * nearest + _DETOUR * gaps, nan=jnp.inf)
 
-    return jax.lax.scan(choose, prices.min(axis=1), length=_CANDIDATES)[1]
+    guesses = rays * jnp.take_along_axis(nearest, prices.argmin(axis=1, keepdims=True), axis=1)
+    prices = prices.min(axis=1)
+    prices = jnp.where(prices <= prices[neighbors].min(axis=1), prices, jnp.inf)
+    return guesses[jnp.argsort(prices)[:_CANDIDATES]]
 
 
 def _refine(miss: Callable, guess: Array, noise: Array) -> Array:
@@ -172,13 +179,15 @@ def _tangent_basis(manifold: Manifold, x: Array) -> Float[Array, "size dim"]:
     return jnp.linalg.svd(jax.jacfwd(lambda z: manifold.from_frame(x, z))(x))[2][: manifold.dim].T
 
 
-def _directions(dim: int) -> np.ndarray:
-    """Unit vectors spread over the sphere: evenly in the plane, and at random beyond."""
-    count = _RAYS_PER_DIMENSION * dim
+@functools.cache
+def _fan(dim: int) -> tuple[np.ndarray, np.ndarray]:
+    """Unit vectors, even in the plane and random beyond, and the indices of their neighbours."""
     if dim == 1:
-        return np.array([[1.0], [-1.0]])
+        return np.array([[1.0], [-1.0]]), np.array([[0], [1]])
     if dim == 2:
-        angles = np.linspace(0, 2 * np.pi, count, endpoint=False)
-        return np.stack([np.cos(angles), np.sin(angles)], axis=1)
-    normal = np.random.default_rng(0).normal(size=(count, dim))
-    return np.concatenate([normal, -normal]) / np.linalg.norm([*normal, *normal], axis=1)[:, None]
+        angles = np.linspace(0, 2 * np.pi, _RAYS, endpoint=False)
+        directions = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    else:
+        directions = np.random.default_rng(0).normal(size=(4 * _RAYS, dim))
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    return directions, np.argsort(-directions @ directions.T, axis=1)[:, : 4 * dim - 5]
