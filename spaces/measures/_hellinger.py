@@ -1,7 +1,6 @@
 """Hellinger space."""
 
-from typing import ClassVar
-
+import equinox as eqx
 from jaxtyping import Array, ArrayLike, Bool
 
 from sobolevjax.spaces.manifolds._manifold import Manifold
@@ -23,7 +22,7 @@ class Hellinger(TransportSpace):
     """
 
     base: Manifold
-    p: ClassVar[int] = 2
+    p: int = eqx.field(static=True, default=2, repr=False)
     solver: Solver
 
     def __init__(self, base: Manifold, *, solver: Solver | None = None) -> None:

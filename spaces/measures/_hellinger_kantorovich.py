@@ -1,7 +1,6 @@
 """Hellinger–Kantorovich space."""
 
-from typing import ClassVar
-
+import equinox as eqx
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from sobolevjax.spaces._checks import as_positive
@@ -36,7 +35,7 @@ class HellingerKantorovich(TransportSpace):
     base: Manifold
     scale: Float[Array, ""]
     solver: Sinkhorn
-    p: ClassVar[int] = 2
+    p: int = eqx.field(static=True, default=2, repr=False)
 
     def __init__(
         self, base: Manifold, scale: ArrayLike = 1.0, *, solver: Sinkhorn | None = None

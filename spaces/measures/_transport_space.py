@@ -69,10 +69,11 @@ class TransportSpace(MeasureSpace):
         xs = self.as_batch(xs, "xs")
         xs, others = _promoted(xs, xs if ys is None else self.as_batch(ys, "ys"))
         shape = len(xs), len(others)
-        pairs = np.triu_indices(len(xs), 1) if ys is None else np.indices(shape).reshape(2, -1)
+        pairs = np.array(np.triu_indices(len(xs), 1) if ys is None else np.indices(shape))
+        pairs = pairs.reshape(2, -1)
         distances = jnp.zeros(shape, xs.weights.dtype)
         if len(pairs[0]):
-            listed = self._listed_distances(xs, others, np.stack(pairs))
+            listed = self._listed_distances(xs, others, pairs)
             distances = distances.at[tuple(pairs)].set(listed)
         return distances + distances.T if ys is None else distances
 
@@ -177,6 +178,7 @@ def _distances(
 
 @compiled
 def _block(
-    space: TransportSpace, problem: Problem, xs: Measure, ys: Measure, pairs: Array
+    space: TransportSpace, problem: Problem, xs: Measure, ys: Measure, pairs: ArrayLike
 ) -> tuple[Array, Array]:
-    return _distances(space, problem, batches.take(xs, pairs[0]), batches.take(ys, pairs[1]))
+    rows, columns = jnp.asarray(pairs)
+    return _distances(space, problem, batches.take(xs, rows), batches.take(ys, columns))

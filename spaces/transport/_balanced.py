@@ -95,8 +95,8 @@ class GridRelaxation(_Balanced):
         cost = jnp.zeros((), self.a.dtype)
         for step, term, start in zip(moves.steps, self.costs.terms, route, strict=True):
             cost += jnp.sum(step * term, axis=2).T.ravel() @ start
-        # Moving the missing mass is paid at the potentials' differences: displacement × diameter.
-        repair = iterate.error * jnp.sqrt(cost) * jnp.sqrt(self.costs.mean(self.a, self.b)) / 2
+        # Missing mass travels about half as far as under the independent coupling.
+        repair = iterate.error * self.costs.mean(self.a, self.b) / 4
         return Primal(self.padded(cost), tuple(route[1:])), repair, self.debiased(iterate)
 
     def blank_plan(self) -> tuple[Array, ...]:

@@ -48,7 +48,8 @@ def solve_on_grid(
         return anneal(GridRelaxation(*_ordered(swap, costs, a, b)), solver, wanted)
 
     dual, primal, closed = solve(solver, costs, a, b, swap, wanted)
-    f, g = _completed(costs, *select(swap, (dual.g, dual.f), (dual.f, dual.g)), a, b)
+    f, g = select(swap, (dual.g, dual.f), (dual.f, dual.g))
+    f, g = _completed(costs, f, g, a, b)
     coupling = GridCoupling(primal.plan, swap, shape)
     return _solution(dual.value, primal.value, f - a @ f, g + a @ f, closed, coupling)
 

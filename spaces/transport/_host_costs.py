@@ -79,7 +79,7 @@ def grid_argmin(costs: EuclideanCosts, g: np.ndarray) -> np.ndarray:
     values, origins = -g, np.arange(len(g))
     for term in costs.axis_costs or ():
         best = _reduce_axis(np.argmin, term, values)
-        line, i = np.indices(best.shape, sparse=True)
+        line, i = np.arange(len(best))[:, None], np.arange(len(term))
         values = term[i, best] + values.reshape(term.shape[1], -1)[best, line]
         origins = origins.reshape(term.shape[1], -1)[best, line]
     return origins.ravel()

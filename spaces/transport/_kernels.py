@@ -6,7 +6,7 @@ absorbed into them, which makes their rows sum to one, and the iteration tracks 
 
 import abc
 import math
-from typing import Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -87,10 +87,11 @@ class DenseCosts(Costs):
     def soften(self, g: Array, b: Array, epsilon: Array) -> tuple[Float[Array, " m"], DenseKernel]:
         from ott.geometry.geometry import Geometry
 
-        geometry = Geometry(cost_matrix=self.matrix, epsilon=epsilon)
+        traced: Any = epsilon  # ott-jax takes arrays where it declares floats
+        geometry = Geometry(cost_matrix=self.matrix, epsilon=traced)
         weighted = g + epsilon * jnp.log(b)
         origin = jnp.zeros(len(self.matrix), g.dtype)
-        f = -geometry.apply_lse_kernel(origin, weighted, epsilon, axis=1)[0]
+        f = -geometry.apply_lse_kernel(origin, weighted, traced, axis=1)[0]
         return f, DenseKernel(geometry.transport_from_potentials(f, weighted))
 
 

@@ -62,8 +62,8 @@ class _Grid:
 
     def __init__(self, points: np.ndarray, weights: np.ndarray) -> None:
         self.points, self.weights, self.atoms = points, weights, np.flatnonzero(weights)
-        self.shape = np.array(grid_shape(points))
-        self.coarse_shape = (self.shape + 1) // 2
+        self.shape = grid_shape(points) or ()
+        self.coarse_shape = tuple((size + 1) // 2 for size in self.shape)
 
     def coarsened(self) -> tuple[np.ndarray, np.ndarray]:
         """The points and weights of the grid with half the resolution."""

@@ -1,0 +1,80 @@
+import equinox as eqx
+import jax
+import numpy as np
+import pytest
+
+from sobolevjax.spaces import Euclidean, Measure, Sinkhorn, Wasserstein
+from sobolevjax.spaces.transport import _exact
+from tests.spaces.transport.problems import PLANE, assert_certified, cloud, digits, distances
+
+W2 = Wasserstein(PLANE, solver=Sinkhorn(rtol=0.01))
+
+
+@pytest.fixture
+def exact_solves(monkeypatch):
+    """A list that grows by one entry for each pair handed to the exact solver."""
+    calls, solve = [], _exact._solve_pair
+    monkeypatch.setattr(_exact, "_solve_pair", lambda *pair: calls.append(1) or solve(*pair))
+    return calls
+
+
+def assert_all_certified(t, mus, nus, p=2):
+    assert np.all(t.upper - t.lower <= 0.01 * t.lower)
+    for row, (mu, nu) in enumerate(zip(mus, nus, strict=True)):
+        assert_certified(t, row, mu, nu, distances(mu, nu) ** p)
+
+
+def test_images(exact_solves):
+    mus, nus = digits(0, 6), digits(6, 12)
+    t = W2.transport(mus, nus)
+    assert_all_certified(t, mus, nus)
+    assert not exact_solves
+    np.testing.assert_array_equal(W2.transport(nus, mus).cost, t.cost)
+    np.testing.assert_array_equal(W2.transport(mus, mus).upper, 0)
+    larger = (Measure(1024 * m.points, m.weights, image_shape=(8, 8)) for m in (mus, nus))
+    np.testing.assert_allclose(W2.transport(*larger).cost, 1024**2 * t.cost, rtol=1e-5)
+
+
+def test_uneven_grids_in_three_dimensions_with_vanishing_weights(rng, exact_solves):
+    points = np.indices((5, 4, 6)).reshape(3, -1).T ** 1.2
+    centers = rng.uniform(0, 5, size=(2, 3, 1, 3))
+    weights = np.exp(-2 * np.sum((points - centers) ** 2, axis=-1))
+    mus, nus = (
+        Measure(points, weights[0]).normalized(),
+        Measure(points + 0.3, weights[1]).normalized(),
+    )
+    assert_all_certified(Wasserstein(Euclidean(3)).transport(mus, nus, solver=W2.solver), mus, nus)
+    assert not exact_solves
+
+
+@pytest.mark.parametrize(("p", "sizes"), [(1, (30, 20)), (2, (25, 25))])
+def test_clouds(rng, exact_solves, p, sizes):
+    mus, nus = (Measure.from_clouds([rng.normal(size=(m - k, 2)) for k in range(3)]) for m in sizes)
+    space = Wasserstein(PLANE, p, solver=W2.solver)
+    t = space.transport(mus, nus)
+    assert_all_certified(t, mus, nus, p)
+    assert not exact_solves
+    np.testing.assert_allclose(space.transport(nus, mus).cost, t.cost, rtol=1e-6)
+
+
+def test_only_stragglers_are_finished_exactly(exact_solves):
+    mus, far = digits(0, 6), digits(6, 12)
+    share = np.array([1, 1, 1e-5, 1, 1, 1e-5])[:, None]
+    nus = Measure(mus.points, (1 - share) * mus.weights + share * far.weights, image_shape=(8, 8))
+    t = W2.transport(mus, nus)
+    assert_all_certified(t, mus, nus)
+    assert len(exact_solves) == 2
+
+
+def test_images_whose_points_moved_under_jit(rng):
+    mu, nu = digits(0, 2)
+    moved = eqx.tree_at(lambda m: m._points, mu, cloud(rng, 64).points)
+    assert_certified(
+        eqx.filter_jit(W2.transport)(moved, nu), ..., moved, nu, distances(moved, nu) ** 2
+    )
+
+
+def test_large_images_need_no_cost_matrix():
+    mu = Measure.from_images(np.ones((256, 256))).normalized()
+    program = jax.jit(lambda mu, nu: W2.transport(mu, nu).gradient).lower(mu, mu).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 256**4 / 4  # a 16th of a float32 matrix
