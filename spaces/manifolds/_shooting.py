@@ -21,7 +21,7 @@ from sobolevjax.spaces.manifolds._manifold import Manifold
 
 _RAYS = 192  # in the plane
 _STOPS = 48  # along each ray
-_CANDIDATES = 4
+_CANDIDATES = 16
 _DETOUR = 2.5  # the price of missing the target, in lengths along a ray
 _WIDENINGS = 5  # of the fan, each by a factor of 3
 
@@ -93,7 +93,14 @@ def _logarithm(manifold: NumericalManifold, x: Array, y: Array) -> Array:
         jacobian = jax.jacfwd(linear)(jnp.zeros_like(b))
         return jnp.linalg.pinv(jacobian, rtol=_tolerance(x)) @ b
 
-    root = _search(fixed, start, end, departures)
+    # One pair at a time: a fan takes much memory, and pairs differ widely in their work.
+    arguments = start, end, departures
+    # Values that the manifold's functions close over become arguments, which may be batched.
+    search = eqx.filter_closure_convert(lambda *args: _search(fixed, *args), *arguments)
+    search, static = eqx.partition(search, eqx.is_array)
+    root = jax.custom_batching.sequential_vmap(lambda f, args: eqx.combine(f, static)(*args))(
+        jax.lax.stop_gradient(search), arguments
+    )
     return velocity(jax.lax.custom_root(miss, root, lambda _, root: root, solve_linear))
 
 
@@ -117,10 +124,15 @@ def _search(manifold: NumericalManifold, x: Array, y: Array, basis: Array) -> Ar
 
     def widen(state: tuple[Array, Array]) -> tuple[Array, Array]:
         reach, best = state
-        guesses = jnp.concatenate([heading[None], _promising(miss, 3 * reach, len(heading))])
-        roots = jax.lax.map(lambda guess: _refine(miss, guess, noise), guesses)
-        roots = jnp.concatenate([best[None], roots])
-        return 3 * reach, roots[jnp.argmin(jnp.nan_to_num((roots**2).sum(axis=1), nan=jnp.inf))]
+        guesses, bounds = _promising(miss, 3 * reach, len(heading))
+        candidates = jnp.concatenate([heading[None], guesses]), jnp.pad(bounds, (1, 0))
+        return 3 * reach, jax.lax.scan(improve, best, candidates)[0]
+
+    def improve(best: Array, candidate: tuple[Array, Array]) -> tuple[Array, None]:
+        guess, bound = candidate
+        length = jnp.where(jnp.isnan(best).any(), jnp.inf, safe_norm(best))
+        root = jax.lax.cond(bound < length, lambda: _refine(miss, guess, noise), lambda: best)
+        return jnp.where(safe_norm(root) < length, root, best), None
 
     def unfinished(state: tuple[Array, Array]) -> Array:
         reach, best = state
@@ -131,8 +143,8 @@ def _search(manifold: NumericalManifold, x: Array, y: Array, basis: Array) -> Ar
     return unit * jax.lax.while_loop(unfinished, widen, (jnp.full((), 0.6, x.dtype), unknown))[1]
 
 
-def _promising(miss: Callable, reach: Array, dim: int) -> Array:
-    """Guesses from the rays of length `reach` that near the target sooner than their neighbours."""
+def _promising(miss: Callable, reach: Array, dim: int) -> tuple[Array, Array]:
+    """The rays that near the target sooner than their neighbours, and bounds on their lengths."""
     directions, neighbors = _fan(dim)
     rays = reach * directions.astype(reach.dtype)
     times = jnp.linspace(0, 1, _STOPS + 1, dtype=reach.dtype)
@@ -147,10 +159,13 @@ def _promising(miss: Callable, reach: Array, dim: int) -> Array:
     gaps = jnp.linalg.norm(starts + fractions[..., None] * chords, axis=-1)
     prices = jnp.nan_to_num(reach * nearest + _DETOUR * gaps, nan=jnp.inf)
 
-    guesses = rays * jnp.take_along_axis(nearest, prices.argmin(axis=1, keepdims=True), axis=1)
-    prices = prices.min(axis=1)
-    prices = jnp.where(prices <= prices[neighbors].min(axis=1), prices, jnp.inf)
-    return guesses[jnp.argsort(prices)[:_CANDIDATES]]
+    closest = np.arange(len(rays)), prices.argmin(axis=1)
+    prices, nearest, gaps = prices[closest], nearest[closest], gaps[closest]
+    promising = jnp.isfinite(prices) & (prices <= prices[neighbors].min(axis=1))
+    # Turning a ray onto the target shortens it by about its gap at most.
+    bounds = jnp.where(promising, reach * nearest - gaps, jnp.inf)
+    chosen = jnp.argsort(jnp.where(promising, prices, jnp.inf))[:_CANDIDATES]
+    return (nearest[:, None] * rays)[chosen], bounds[chosen]
 
 
 def _refine(miss: Callable, guess: Array, noise: Array) -> Array:
