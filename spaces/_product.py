@@ -153,10 +153,10 @@ class ProductManifold(Manifold, Product):
         return self._joined("embed", x)
 
     def squared_distance(self, x: Array, y: Array) -> Float[Array, ""]:
-        return sum(self._each("squared_distance", self.split(x), self.split(y)))
+        return jnp.asarray(sum(self._each("squared_distance", self.split(x), self.split(y))))
 
     def log_density(self, x: Array) -> Float[Array, ""]:
-        return sum(self._each("log_density", self.split(x)))
+        return jnp.asarray(sum(self._each("log_density", self.split(x))))
 
     def check(self, points: np.ndarray, name: str) -> None:
         names = [f"factor {i} of {name}" for i in range(len(self.factors))]

@@ -50,7 +50,7 @@ def displacement(
     largest = jax.lax.stop_gradient(jnp.max(jnp.abs(v)))
     unit = jnp.where(largest > 0, largest, 1)
 
-    def field(time: Array, state: Array, args: Any) -> Array:
+    def field(time: Any, state: Array, args: Any) -> Array:
         offset, velocity = state
         return jnp.stack([velocity, unit * acceleration(x + unit * offset, velocity)])
 

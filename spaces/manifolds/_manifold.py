@@ -249,7 +249,7 @@ def fused_distances(manifold: Manifold, xs: Array, ys: Array) -> Float[Array, "N
     return jax.vmap(lambda x: jax.vmap(lambda y: _distance(manifold, x, y))(ys))(xs)
 
 
-def map_points(function: Callable, manifold: Manifold, *arrays: ArrayLike) -> Array:
+def map_points(function: Callable, manifold: Manifold, *arrays: Any) -> Array:
     """`function(manifold, *points)` over leading axes, evaluated at once for a check.
 
     The result is traced only if the manifold's functions close over a traced value.

@@ -5,7 +5,6 @@ fan of rough geodesics is sent out first, and those that pass closest to the tar
 """
 
 import abc
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -177,8 +176,8 @@ def _refine(miss: Callable, guess: Array, noise: Array) -> Array:
         return jnp.where(jnp.isfinite(value), value, 1e6)  # makes the solver step back
 
     tolerance = _tolerance(guess)
-    solver = optimistix.LevenbergMarquardt(rtol=tolerance / 30, atol=tolerance / 30)
-    solution = optimistix.least_squares(residual, solver, guess, max_steps=48, throw=False)
+    solver: Any = optimistix.LevenbergMarquardt(rtol=tolerance / 30, atol=tolerance / 30)
+    solution: Any = optimistix.least_squares(residual, solver, guess, max_steps=48, throw=False)
     error = safe_norm(solution.state.f_info.residual)
     return jnp.where(error <= tolerance + noise, solution.value, jnp.nan)
 
@@ -194,7 +193,6 @@ def _tangent_basis(manifold: Manifold, x: Array) -> Float[Array, "size dim"]:
     return jnp.linalg.svd(jax.jacfwd(lambda z: manifold.from_frame(x, z))(x))[2][: manifold.dim].T
 
 
-@functools.cache
 def _fan(dim: int) -> tuple[np.ndarray, np.ndarray]:
     """Unit vectors, even in the plane and random beyond, and the indices of their neighbours."""
     if dim == 1:
