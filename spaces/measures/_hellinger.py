@@ -22,11 +22,11 @@ class Hellinger(TransportSpace):
     """
 
     base: Manifold
-    p: int = eqx.field(static=True, default=2, repr=False)
     solver: Solver
+    p: int = eqx.field(static=True, repr=False)
 
     def __init__(self, base: Manifold, *, solver: Solver | None = None) -> None:
-        self.base = base
+        self.base, self.p = base, 2
         self.solver = Exact() if solver is None else as_solver(solver)
 
     @property

@@ -35,12 +35,12 @@ class HellingerKantorovich(TransportSpace):
     base: Manifold
     scale: Float[Array, ""]
     solver: Sinkhorn
-    p: int = eqx.field(static=True, default=2, repr=False)
+    p: int = eqx.field(static=True, repr=False)
 
     def __init__(
         self, base: Manifold, scale: ArrayLike = 1.0, *, solver: Sinkhorn | None = None
     ) -> None:
-        self.base = base
+        self.base, self.p = base, 2
         self.scale = as_positive(scale, "scale")
         self.solver = Sinkhorn() if solver is None else _as_sinkhorn(solver)
 
