@@ -5,13 +5,15 @@ A batch is a pytree whose arrays have the samples on their leading axis, except 
 """
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
+
+from sobolevjax.spaces._compile import compiled
 
 _Carry = TypeVar("_Carry")
 
@@ -37,7 +39,7 @@ def in_axes(batch: Any) -> Any:
     )
 
 
-def map_arrays(function: Callable[[Array], Array], batch: Any) -> Any:
+def map_arrays(function: Callable[[Array], Any], batch: Any) -> Any:
     """Apply `function` to each array that has a sample axis."""
     return jax.tree.map(
         lambda array, axis: array if axis is None else function(array), batch, in_axes(batch)
@@ -62,6 +64,17 @@ def take(batch: Any, index: Any) -> Any:
 def vmap(function: Callable, *batches: Any) -> Any:
     """`function` of corresponding samples of `batches`, all at once."""
     return jax.vmap(function, in_axes=in_axes(batches))(*batches)
+
+
+def footprint(function: Callable, batch: Any) -> int:
+    """The entries per sample of the widest array that `vmap(function, batch)` computes."""
+
+    def sizes(count: int) -> Iterator[int]:
+        shapes = map_arrays(lambda a: jax.ShapeDtypeStruct((count, *a.shape[1:]), a.dtype), batch)
+        return _array_sizes(jax.make_jaxpr(lambda chunk: vmap(function, chunk))(shapes))
+
+    growth = (larger - smaller for smaller, larger in zip(sizes(2), sizes(3), strict=False))
+    return max(width(batch), *growth, 1)
 
 
 def chunk_rows(entries_per_sample: int) -> int:
@@ -89,6 +102,20 @@ def fold_chunks(
     return jax.lax.scan(advance, start, size * jnp.arange(count))[0]
 
 
+def sum_chunks(term: Callable[[Any, Array], _Carry], batch: Any, rows: int) -> _Carry:
+    """The sum of `term(chunk, fresh)` as in `fold_chunks`, with Kahan's compensation."""
+
+    def add(carry: Any, chunk: Any, fresh: Array) -> Any:
+        total, lost = carry
+        addend = jax.tree.map(jnp.add, term(chunk, fresh), lost)
+        new = jax.tree.map(jnp.add, total, addend)
+        return new, jax.tree.map(lambda a, t, n: a - (n - t), addend, total, new)
+
+    shapes = jax.eval_shape(lambda: term(take(batch, slice(1)), jnp.ones(1, bool)))
+    zero = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
+    return fold_chunks(add, (zero, zero), batch, rows)[0]
+
+
 def map_chunks(function: Callable, batch: Any, rows: int) -> Any:
     """`function` of each sample, stacked, computed for at most `rows` samples at a time."""
     total = length(batch)
@@ -108,9 +135,15 @@ def map_chunks(function: Callable, batch: Any, rows: int) -> Any:
     return jax.tree.map(join, jax.lax.map(evaluate, begins))
 
 
+@compiled
+def evaluate(function: Callable, batch: Any) -> Any:
+    """`function` of each sample, stacked, in chunks whose size suits the function."""
+    return map_chunks(function, batch, chunk_rows(footprint(function, batch)))
+
+
 def _per_sample_arrays(batch: Any) -> list[Array]:
-    axes = jax.tree.leaves(in_axes(batch), is_leaf=lambda axis: axis is None)
-    return [array for array, axis in zip(jax.tree.leaves(batch), axes, strict=True) if axis == 0]
+    kept = jax.tree.map(lambda array, axis: None if axis is None else array, batch, in_axes(batch))
+    return jax.tree.leaves(kept)
 
 
 def _split_evenly(total: int, rows: int) -> tuple[int, int]:
@@ -120,3 +153,11 @@ def _split_evenly(total: int, rows: int) -> tuple[int, int]:
 
 def _slice(batch: Any, begin: Array, size: int) -> Any:
     return map_arrays(lambda array: jax.lax.dynamic_slice_in_dim(array, begin, size), batch)
+
+
+def _array_sizes(jaxpr: Any) -> Iterator[int]:
+    for equation in jaxpr.eqns:
+        yield from (getattr(variable.aval, "size", 0) for variable in equation.outvars)
+        for parameter in equation.params.values():
+            if hasattr(parameter, "eqns"):
+                yield from _array_sizes(parameter)

@@ -17,6 +17,8 @@ from sobolevjax.spaces.manifolds._manifold import Manifold
 from sobolevjax.spaces.measures._cylinder import Cylinder
 from sobolevjax.spaces.measures._measure import Measure, MeasureGradient
 
+_MOST_TABLE_ENTRIES = 2**24
+
 
 class MeasureSpace(Space):
     """Measures on `base`, with Γ(u, u) = h² ∫ |∇δu|² dμ + v² ∫ (δu)² dμ.
@@ -106,7 +108,8 @@ class MeasureSpace(Space):
 
         if isinstance(f, Cylinder) and x.shares_support:
             # The inner functions are differentiated once for the whole batch.
-            moments, slopes = f.moments(x), self.inner_differentials(f.inner, x.points)
+            moments, slopes = f.moments(x), self._moment_slopes(f.inner, x.points)
+            slopes = slopes.reshape(origin.size, *moments.shape)
             return lambda z: f.outer(
                 moments + jnp.tensordot(z * jnp.tile(root, fields), slopes, 1)
             ), origin
@@ -120,11 +123,19 @@ class MeasureSpace(Space):
 
         return local, origin
 
-    def inner_differentials(self, inner: Callable, points: Array) -> Float[Array, "r k"]:
+    def moment_gamma(self, inner: Callable, mu: Measure) -> Float[Array, "k k"]:
+        """Γ(m, m)(μ) for the moments m(μ) = ∫ inner dμ, flattened."""
+        slopes = self._moment_slopes(inner, mu.points)
+        slopes = slopes.reshape(*slopes.shape[:2], -1)
+        if mu.shares_support and len(mu.weights) * slopes.shape[-1] ** 2 <= _MOST_TABLE_ENTRIES:
+            # Under vmap, this is one matrix product for the whole batch.
+            return jnp.tensordot(mu.weights, jnp.einsum("dmk,dml->mkl", slopes, slopes), 1)
+        return jnp.einsum("dmk,dml->kl", slopes, mu.weights[:, None] * slopes)
+
+    def _moment_slopes(self, inner: Callable, points: Array) -> Float[Array, "d m k"]:
         """The components of the gradient of μ ↦ ∫ inner dμ, at unit weights on `points`."""
         horizontal = jax.vmap(lambda x: self.base.differential(inner, x))(points)
-        fields = self._stack_fields(jnp.moveaxis(horizontal, -1, 0), jax.vmap(inner)(points))
-        return fields.reshape(-1, *fields.shape[2:])
+        return self._stack_fields(jnp.moveaxis(horizontal, -1, 0), jax.vmap(inner)(points))
 
     def _stack_fields(self, horizontal: Array, vertical: Array) -> Array:
         """Fields (d, m, ...) and (m, ...) times their rates, as far as Γ has them."""

@@ -1,0 +1,46 @@
+"""The choice of centres for radial functions."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from sobolevjax.spaces._numerics import safe_sqrt
+
+# Among more candidates the centres would cover the data more evenly, but favour its outliers.
+CANDIDATES_PER_CENTER = 4
+
+
+def spread_centers(
+    x: Float[Array, "N d"], n: int, scale: Array
+) -> tuple[Float[Array, "n d"], Float[Array, " n"]]:
+    """`n` rows of `x`, each about as far as possible from those before it, and those distances.
+
+    Distances are in units of `scale`, and the first is infinite.
+    """
+    scaled = (x - x[0]) / scale
+    columns = jax.lax.stop_gradient(scaled).T
+    # A fixed handicap breaks the ties of gridded data in the same way in every precision and unit.
+    handicap = np.random.default_rng(0).uniform(0.9, 1, len(x)).astype(x.dtype)
+
+    def squares_from(point: Array) -> Array:
+        return jnp.sum((columns - point[:, None]) ** 2, axis=0)
+
+    def add(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        squares, nearest = state
+        index = jnp.argmax(squares * handicap)
+        new = squares_from(columns[:, index])
+        state = jnp.minimum(squares, new), jnp.where(new < squares * 0.999, index, nearest)
+        return state, (index, nearest[index])
+
+    first = jnp.argmin(squares_from(columns.mean(axis=1)) * handicap)
+    start = squares_from(columns[:, first]), jnp.full(len(x), first)
+    chosen, neighbors = jax.lax.scan(add, start, length=n - 1)[1]
+    gaps = safe_sqrt(jnp.sum((scaled[chosen] - scaled[neighbors]) ** 2, axis=1))
+    return x[jnp.append(first, chosen)], jnp.append(jnp.inf, gaps)
+
+
+def least_gap(gaps: Float[Array, " n"]) -> Float[Array, ""]:
+    """The spacing of the distinct centres, or 1 if there is only one."""
+    least = jnp.min(jnp.where(gaps > 0, gaps, jnp.inf))
+    return jnp.where(jnp.isfinite(least), least, 1)

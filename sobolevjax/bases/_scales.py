@@ -1,0 +1,24 @@
+"""The location and scale of data."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from sobolevjax.spaces._numerics import safe_sqrt
+
+
+def mean_and_spread(x: Float[Array, "N *d"]) -> tuple[Array, Array]:
+    """The mean and standard deviation of each column, accurate far from the origin too."""
+    shifted = x - x[0]
+    mean = shifted.mean(axis=0)
+    return x[0] + mean, safe_sqrt(jnp.mean((shifted - mean) ** 2, axis=0))
+
+
+def nonzero(scale: Array) -> Array:
+    """`scale`, with 1 where it is 0, so that dividing leaves a constant column alone."""
+    return jnp.where(scale > 0, scale, 1)
+
+
+def subsample(total: int, most: int) -> Int[np.ndarray, " most"]:
+    """At most `most` ascending indices below `total`: scattered, and the same on every call."""
+    return np.sort(np.random.default_rng(0).choice(total, min(total, most), replace=False))

@@ -1,0 +1,80 @@
+"""From samples to forms."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from sobolevjax.bases._basis import as_row
+from sobolevjax.forms._forms import Forms
+from sobolevjax.forms._inputs import as_basis, as_data, as_weights, explain_non_finite
+from sobolevjax.forms._linalg import block_rows, mirror, symmetric_product
+from sobolevjax.forms._stiffness import stiffness_method
+from sobolevjax.spaces import Measure, Space
+from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._checks import as_array, is_traced
+from sobolevjax.spaces._compile import compiled
+
+
+def assemble(space: Space, basis: Callable, x: Any, weights: ArrayLike | None = None) -> Forms:
+    """M = mean of f fᵀ and D = mean of Γ(f, f) over the samples (Fornasier and Sodini, 3.3).
+
+    Memory does not grow with the number of samples.
+
+    Args:
+        space: the geometry, which defines Γ.
+        basis: any function f from one point to Rⁿ.
+        x: a batch of N points of `space`.
+        weights: (N,), non-negative, for weighted means such as a quadrature rule.
+    """
+    x = as_data(space, x, "x")
+    weights = as_weights(weights, batches.length(x))
+    basis = as_basis(basis, x)
+    forms, finite = _assemble(space, basis, x, weights)
+    if not is_traced(finite) and not finite:
+        explain_non_finite(space, basis, x=x)
+        raise ValueError("basis has values whose squares overflow; scale it or its arguments down")
+    return forms
+
+
+def design_matrix(basis: Callable, x: Any) -> Float[Array, "N n"]:
+    """L with Lⱼᵢ = fᵢ(xⱼ) / √N, so that LᵀL = M (Fornasier and Sodini, Definition 3.3)."""
+    x = _as_batch(x)
+    return _design_matrix(as_basis(basis, x), x)
+
+
+def _as_batch(x: Any) -> Any:
+    """A batch of any space, as far as it can be checked without that space."""
+    if isinstance(x, tuple):
+        return tuple(map(_as_batch, x))
+    if not isinstance(x, Measure):
+        x = as_array(x, "x")
+        x = x[:, None] if x.ndim == 1 else x
+    if (x.weights if isinstance(x, Measure) else x).ndim < 2 or len(x) == 0:
+        raise ValueError("x must be a batch of at least one point")
+    return x
+
+
+@compiled
+def _design_matrix(basis: Callable, x: Any) -> Array:
+    values = batches.evaluate(basis, x)
+    return values.reshape(len(values), -1) / len(values) ** 0.5
+
+
+@compiled
+def _assemble(space: Space, basis: Callable, x: Any, weights: Array | None) -> tuple[Forms, Array]:
+    dtype = jnp.result_type(*jax.tree.leaves((x, weights)))
+    weights = jnp.ones(batches.length(x), dtype) if weights is None else weights
+    total = weights.sum()
+    method = stiffness_method(space, basis, x)
+
+    def sums(samples: tuple[Any, Array], fresh: Array) -> tuple[Array, Array]:
+        chunk, share = samples[0], samples[1] * fresh / total
+        values = batches.vmap(lambda point: as_row(basis(point), dtype), chunk)
+        return symmetric_product(values, share[:, None] * values), method.sum(chunk, share)
+
+    rows = block_rows(max(method.entries, batches.footprint(basis, x)))
+    mass, stiffness = map(mirror, batches.sum_chunks(sums, (x, weights), rows))
+    return Forms(mass, stiffness, total), jnp.isfinite(jnp.trace(mass + stiffness))

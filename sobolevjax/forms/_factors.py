@@ -1,0 +1,204 @@
+"""Two summaries of a least-squares problem, of size n×n, from which it can be whitened.
+
+`Grams` takes only matrix products, but squares the condition number. `Roots` has the accuracy of
+a QR solve at several times the cost. `most_economical` uses the second when the first fails.
+"""
+
+import abc
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from sobolevjax.forms._least_squares import LeastSquares, Rows, root_weighted
+from sobolevjax.forms._linalg import gram_noise, inverse_triangle, mirror, symmetric_product
+from sobolevjax.spaces._checks import is_traced
+from sobolevjax.spaces._numerics import safe_divide, safe_sqrt
+
+_LEAST_RELATIVE_VARIANCE = 1e-5
+_MOST_SHIFT_SHARE = 0.4  # of any eigenvalue, if the Gram matrix is to count as resolved
+_RANK_CUTOFF = 2  # times the rounding error of the greatest singular value
+
+
+class Whitening(NamedTuple):
+    """T with Tᵀ(M + λD + diag(ridge + shift))T = I, except on directions lost to rounding."""
+
+    transform: Float[Array, "n n"]
+    solution: Float[Array, "n q"]  # the minimiser is T @ solution
+    shift: Float[Array, " n"]
+    resolved: Bool[Array, ""]  # whether T is accurate in every direction that QR would find
+
+
+class Factors(eqx.Module):
+    """M, the sketch of D, and their right-hand sides Lᵀy and Jᵀg."""
+
+    precise: eqx.AbstractClassVar[bool]  # whether a whitening's solution needs no refinement
+
+    @abc.abstractmethod
+    def __init__(self, problem: LeastSquares) -> None: ...
+
+    @abc.abstractmethod
+    def diagonals(self) -> tuple[Float[Array, " n"], Float[Array, " n"]]:
+        """The diagonals of M and D."""
+
+    @abc.abstractmethod
+    def forms(self, t: Float[Array, "n k"]) -> tuple[Float[Array, "k k"], Float[Array, "k k"]]:
+        """TᵀMT and TᵀDT."""
+
+    @abc.abstractmethod
+    def loads(self, t: Float[Array, "n k"]) -> tuple[Float[Array, "k q"], Float[Array, "k q"]]:
+        """TᵀLᵀy and TᵀJᵀg."""
+
+    @abc.abstractmethod
+    def whiten(self, lam: Float[Array, ""], ridge: Float[Array, " n"]) -> Whitening:
+        """Factorise M + λD + diag(ridge)."""
+
+
+class Grams(Factors):
+    """M = covariance + mean meanᵀ, and D. Wide kernels are all close to their means, and the
+    covariance is then better conditioned than M by orders of magnitude."""
+
+    precise: ClassVar[bool] = False
+    mean: Float[Array, " n"]
+    covariance: Float[Array, "n n"]
+    stiffness: Float[Array, "n n"]
+    label_mean: Float[Array, " q"]
+    label_covariance: Float[Array, "n q"]
+    gradient_load: Float[Array, "n q"]
+
+    def __init__(self, problem: LeastSquares) -> None:
+        n, q = len(problem.unit), len(problem.label_offset)
+
+        def add(sums: tuple[Array, Array], block: Rows) -> tuple[Array, Array]:
+            root = safe_sqrt(block.weights)[:, None]
+            rows = root * block.rows
+            return sums[0] + symmetric_product(rows, rows), sums[1] + rows.T @ (
+                root * block.targets
+            )
+
+        def add_centered(sums: tuple[Array, Array], block: Rows) -> tuple[Array, Array]:
+            with_ones = jnp.pad(block.targets, ((0, 0), (0, 1)), constant_values=1)
+            return add(sums, Rows(block.rows - problem.center, with_ones, block.weights))
+
+        def zeros(columns: int) -> tuple[Array, Array]:
+            return jnp.zeros((n, n), problem.unit.dtype), jnp.zeros(
+                (n, columns), problem.unit.dtype
+            )
+
+        (second, first), (stiffness, load) = problem.fold(
+            add_centered, zeros(q + 1), add, zeros(q), exact=False
+        )
+        drift = first[:, q]
+        self.mean = problem.center + drift
+        self.covariance = mirror(second) - jnp.outer(drift, drift)
+        self.stiffness, self.gradient_load = mirror(stiffness), load
+        self.label_mean = problem.labeled.weights @ problem.targets(problem.labeled)
+        self.label_covariance = first[:, :q] - jnp.outer(drift, self.label_mean)
+
+    def diagonals(self) -> tuple[Array, Array]:
+        return jnp.diag(self.covariance) + self.mean**2, jnp.diag(self.stiffness)
+
+    def forms(self, t: Array) -> tuple[Array, Array]:
+        mean = self.mean @ t
+        return t.T @ self.covariance @ t + jnp.outer(mean, mean), t.T @ self.stiffness @ t
+
+    def loads(self, t: Array) -> tuple[Array, Array]:
+        values = t.T @ self.label_covariance + jnp.outer(self.mean @ t, self.label_mean)
+        return values, t.T @ self.gradient_load
+
+    def whiten(self, lam: Array, ridge: Array) -> Whitening:
+        spread = self.covariance + lam * self.stiffness + jnp.diag(ridge)
+        sizes = jnp.maximum(jnp.diag(spread), 0) + _LEAST_RELATIVE_VARIANCE * self.mean**2
+        shift = gram_noise(len(sizes), sizes.dtype) * sizes
+        # Just enough of the mean's term enters the factorisation to keep it definite.
+        share = 1 / jnp.maximum(jnp.sum(safe_divide(self.mean**2, sizes)), 1)
+        matrix = spread + share * jnp.outer(self.mean, self.mean)
+        matrix += jnp.diag(jnp.where(sizes > 0, shift, 1))
+        t = inverse_triangle(jnp.linalg.cholesky(matrix, symmetrize_input=False).T)
+        t = jnp.where(sizes[:, None] > 0, t, 0)
+        resolved = _squared_norm(jnp.sqrt(shift)[:, None] * t) < _MOST_SHIFT_SHARE
+        # The rest of it is a rank-one update: (I + uuᵀ)^(−1/2) = I − uuᵀ / (s + s²), s² = 1 + |u|².
+        u = jnp.sqrt(1 - share) * self.mean @ t
+        s = jnp.sqrt(1 + u @ u)
+        t -= jnp.outer(t @ u, u / (s + s * s))
+        values, gradients = self.loads(t)
+        return Whitening(t, values + lam * gradients, shift, resolved)
+
+
+class Roots(Factors):
+    """The triangular factors of [L y] and [J g]."""
+
+    precise: ClassVar[bool] = True
+    values: Float[Array, "n n+q"]
+    slopes: Float[Array, "n n+q"]
+    unit: Float[Array, " n"]
+    leeway: float = eqx.field(static=True)  # by which a column may stay smaller than the largest
+
+    def __init__(self, problem: LeastSquares) -> None:
+        n, q = len(problem.unit), len(problem.label_offset)
+
+        def add(root: Array, block: Rows) -> Array:
+            return jnp.linalg.qr(jnp.vstack([root, root_weighted(block)]), mode="r")[:n]
+
+        empty = jnp.zeros((n, n + q), problem.unit.dtype)
+        self.values, self.slopes = problem.fold(
+            add, empty, add, empty, exact=problem.has_few_directions
+        )
+        # Columns of equal norm resolve the most. Unscaled ones give the least-norm minimiser, which
+        # matters when there are too few samples to determine it.
+        self.unit, self.leeway = problem.unit, 1e3 if len(problem.labeled.weights) < n else 1.0
+
+    def diagonals(self) -> tuple[Array, Array]:
+        return self._each(lambda root, _: jnp.sum(root**2, axis=0))
+
+    def forms(self, t: Array) -> tuple[Array, Array]:
+        return self._each(lambda root, _: (rows := root @ t).T @ rows)
+
+    def loads(self, t: Array) -> tuple[Array, Array]:
+        return self._each(lambda root, targets: (root @ t).T @ targets)
+
+    def whiten(self, lam: Array, ridge: Array) -> Whitening:
+        n = len(ridge)
+        penalty = jnp.pad(jnp.diag(jnp.sqrt(ridge)), ((0, 0), (0, self.values.shape[1] - n)))
+        stack = jnp.vstack([self.values, jnp.sqrt(lam) * self.slopes, penalty])
+        root = jnp.linalg.qr(stack, mode="r")[:n]
+        norms = jnp.linalg.norm(root[:, :n], axis=0)
+        scale = safe_divide(
+            1, jnp.minimum(self.leeway * norms, (norms * self.unit).max() / self.unit)
+        )
+        left, singular, right = jnp.linalg.svd(root[:, :n] * scale)
+        kept = singular > _RANK_CUTOFF * jnp.finfo(root.dtype).eps * singular[0]
+        t = scale[:, None] * right.T * safe_divide(kept, singular)
+        return Whitening(t, left.T @ root[:, n:], jnp.zeros_like(ridge), jnp.array(True))
+
+    def _each(self, function: Callable[[Array, Array], Array]) -> tuple[Array, Array]:
+        n = len(self.values)
+        return (
+            function(self.values[:, :n], self.values[:, n:]),
+            function(self.slopes[:, :n], self.slopes[:, n:]),
+        )
+
+
+def most_economical(attempt: Callable[[type[Factors]], tuple[Any, Array]]) -> Any:
+    """The result of `attempt(Grams)` if the flag it returns is true, else of `attempt(Roots)`."""
+    result, resolved = attempt(Grams)
+    if not is_traced(resolved):
+        return result if resolved else attempt(Roots)[0]
+    # Unlike `cond`, a loop skips the second attempt under `vmap` too, if no member needs it.
+    return jax.lax.while_loop(
+        lambda state: ~state[1], lambda _: (attempt(Roots)[0], jnp.array(True)), (result, resolved)
+    )[0]
+
+
+def _squared_norm(matrix: Float[Array, "n n"]) -> Float[Array, ""]:
+    """The greatest squared singular value, roughly, by power iteration."""
+
+    def iterate(_: int, v: Array) -> Array:
+        return (matrix @ safe_divide(v, jnp.linalg.norm(v))) @ matrix
+
+    start = np.random.default_rng(0).normal(size=len(matrix)).astype(matrix.dtype)
+    return jnp.linalg.norm(jax.lax.fori_loop(0, 10, iterate, start))

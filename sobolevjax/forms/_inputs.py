@@ -1,0 +1,61 @@
+"""Validation of samples, weights and bases."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from sobolevjax.bases._basis import size
+from sobolevjax.bases._indices import require_size
+from sobolevjax.spaces import Space
+from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._checks import as_nonnegative, is_traced, require
+from sobolevjax.spaces._compile import as_module
+
+
+def as_data(space: Space, x: Any, name: str) -> Any:
+    """A non-empty batch of points of `space`."""
+    if not isinstance(space, Space):
+        raise ValueError(
+            f"space must be a space, such as spaces.Euclidean(2), but is {type(space).__name__}"
+        )
+    x = space.as_batch(x, name)
+    if batches.length(x) == 0:
+        raise ValueError(f"{name} has no points")
+    return x
+
+
+def as_weights(weights: Any, count: int) -> Array | None:
+    if weights is None:
+        return None
+    weights = as_nonnegative(weights, "weights")
+    if weights.shape != (count,):
+        raise ValueError(f"weights has shape {weights.shape}, but x has {count} points")
+    if not is_traced(weights) and not np.asarray(weights).any():
+        raise ValueError("weights are all zero")
+    return weights
+
+
+def as_basis(basis: Callable, x: Any) -> Callable:
+    """`basis` as a module, checked against the batch `x`."""
+    basis = as_module(basis, "basis")
+    require_size(size(basis, batches.take(x, 0)))
+    return basis
+
+
+def explain_non_finite(space: Space, basis: Callable, **samples: Any) -> None:
+    """Raise an error that names the first point at which `basis` or its gradient is not finite."""
+    checks = {
+        "basis": basis,
+        "the gradient of basis": lambda x: space.differential(
+            lambda x: jnp.sum(jnp.asarray(basis(x))), x
+        ),
+    }
+    for name, x in samples.items():
+        for what, function in checks.items() if x is not None else ():
+            finite = batches.evaluate(
+                lambda x, f=function: jnp.isfinite(jnp.asarray(f(x))).all(), x
+            )
+            require(finite, name, f"is a point at which {what} is not finite")

@@ -1,0 +1,43 @@
+"""Dense building blocks of the forms."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+_BLOCK = 256
+_MOST_BLOCK_ROWS, _MOST_BLOCK_ENTRIES = 2048, 2**23
+
+
+def block_rows(entries_per_sample: int) -> int:
+    """Samples per update of an n×n matrix. More than fit in cache, as the update is costly."""
+    return max(1, min(_MOST_BLOCK_ROWS, _MOST_BLOCK_ENTRIES // entries_per_sample))
+
+
+def symmetric_product(a: Float[Array, "N n"], b: Float[Array, "N n"]) -> Float[Array, "n n"]:
+    """The upper triangle of aᵀb, by blocks. What lies below the diagonal is arbitrary."""
+    n = a.shape[1]
+    edges = np.linspace(0, n, min(max(n // _BLOCK, 1), 4) + 1).astype(int)
+    strips = [
+        jnp.pad(a[:, begin:end].T @ b[:, begin:], ((0, 0), (begin, 0)))
+        for begin, end in itertools.pairwise(edges)
+    ]
+    return jnp.concatenate(strips)
+
+
+def mirror(upper: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """The symmetric matrix with the given upper triangle."""
+    # As one `where`, this takes XLA minutes to compile when n is a power of two.
+    return jnp.triu(upper) + jnp.triu(upper, 1).T
+
+
+def inverse_triangle(upper: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """The inverse of an upper triangular matrix."""
+    return jax.scipy.linalg.solve_triangular(upper, jnp.eye(len(upper), dtype=upper.dtype))
+
+
+def gram_noise(n: int, dtype: jnp.dtype) -> float:
+    """A bound, in practice, on the rounding error of an n×n Gram matrix with unit diagonal."""
+    return float(jnp.finfo(dtype).eps * (16 + np.sqrt(n)))

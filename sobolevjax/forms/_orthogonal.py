@@ -1,0 +1,66 @@
+"""The doubly orthogonal basis of a subspace."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from sobolevjax.bases import Basis, Composition, Linear
+from sobolevjax.bases._basis import localize
+from sobolevjax.forms._assembly import assemble
+from sobolevjax.forms._factors import Factors, most_economical
+from sobolevjax.forms._inputs import as_basis, as_data, as_weights
+from sobolevjax.forms._least_squares import Data
+from sobolevjax.spaces import Space
+from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._compile import compiled
+from sobolevjax.spaces._numerics import safe_divide
+
+
+class OrthogonalBasis(Basis):
+    """Functions with mean fᵢ fₖ = δᵢₖ and mean Γ(fᵢ, fₖ) = energies[i] δᵢₖ, by ascending energy.
+
+    If the original basis has rank r < n on the samples, the last n − r functions are zero and
+    their energies infinite.
+    """
+
+    functions: Composition
+    energies: Float[Array, " n"]
+
+    def __call__(self, x: Any) -> Float[Array, " n"]:
+        return self.functions(x)
+
+    def localize(self, space: Space, x: Any) -> tuple[Callable, Array]:
+        return localize(self.functions, space, x)
+
+
+def orthogonalize(
+    space: Space, basis: Callable, x: Any, weights: ArrayLike | None = None
+) -> OrthogonalBasis:
+    """The basis of Fornasier and Sodini, Lemma 3.2, for the span of `basis` and the samples `x`.
+
+    The arguments are those of `assemble`. Unlike `assemble(...).diagonalize()`, this whitens the
+    basis before it assembles, and so is accurate for an ill-conditioned one.
+    """
+    x = as_data(space, x, "x")
+    count = batches.length(x)
+    data = Data(
+        space, as_basis(basis, x), x, jnp.zeros(count, jnp.float32), as_weights(weights, count)
+    )
+    whitening = most_economical(lambda kind: _whitening(kind, data))
+    whitened = Composition(Linear(whitening), data.basis)
+    energies, vectors = assemble(space, whitened, x, weights).diagonalize()
+    # The two maps are kept apart: their product would round away what the first one resolves.
+    return OrthogonalBasis(Composition(Linear(vectors), whitened), energies)
+
+
+@compiled
+def _whitening(kind: type[Factors], data: Data) -> tuple[Array, Array]:
+    problem = jax.lax.stop_gradient(data).problem()
+    factors = kind(problem)
+    mass, stiffness = factors.diagonals()
+    whitening = factors.whiten(safe_divide(mass.sum(), stiffness.sum()), jnp.zeros_like(mass))
+    # Zeros for a basis that is not finite, so that `assemble` is the one to name the point.
+    return jnp.nan_to_num(whitening.transform / problem.unit[:, None]), whitening.resolved

@@ -1,0 +1,6 @@
+"""The fit: regularised least squares, and the choice of its penalties."""
+
+from sobolevjax.regression._fit import fit
+from sobolevjax.regression._model import Fit
+
+__all__ = ["Fit", "fit"]

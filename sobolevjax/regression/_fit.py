@@ -1,0 +1,159 @@
+"""Regularised least squares on a metric measure space."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+from sobolevjax.forms._factors import Factors, most_economical
+from sobolevjax.forms._inputs import as_basis, as_data, as_weights, explain_non_finite
+from sobolevjax.forms._least_squares import Data, LeastSquares
+from sobolevjax.regression._default_basis import with_default_basis
+from sobolevjax.regression._inputs import as_folds, as_labels, as_penalties, as_scalar
+from sobolevjax.regression._model import Fit
+from sobolevjax.regression._selection import Choice, choose
+from sobolevjax.regression._solver import Preconditioner, precondition, solve
+from sobolevjax.spaces import Space, Status
+from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._checks import as_positive, is_traced
+from sobolevjax.spaces._compile import compiled
+from sobolevjax.spaces._status import raise_on_failure
+
+_MESSAGES = {
+    Status.INVALID_INPUT: (
+        "fit met a value that is not finite, or a negative weight or penalty: check the data, and "
+        "that the basis and its gradient are finite at every point"
+    ),
+    Status.NOT_CONVERGED: "fit did not converge: give a larger ridge, or use float64",
+}
+
+
+def fit(
+    space: Space,
+    x: Any,
+    y: ArrayLike,
+    basis: Callable | None = None,
+    lam: ArrayLike | None = None,
+    ridge: ArrayLike | None = None,
+    *,
+    weights: ArrayLike | None = None,
+    gradients: Any = None,
+    unlabeled: Any = None,
+    bound: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+    throw: bool = True,
+) -> Fit:
+    """The g = Σ wᵢ basisᵢ that minimises mean |g(x) − y|² + lam · mean Γ(g, g)(x) + ridge · |w|².
+
+    With `ridge` zero this is the estimator of Fornasier and Sodini, Definition 3.1, and w solves
+    their equation 3.3. It runs under `jit` and `vmap`, and can be differentiated in every array;
+    what it chose by cross-validation counts as constant.
+
+    Args:
+        space: the geometry, which defines Γ.
+        x: a batch of N points of `space`.
+        y: labels (N,), or (N, q) for vectors.
+        basis: any function from one point to Rⁿ. By default `bases.default`, whose
+            smoothness is cross-validated if `lam` is.
+        lam: λ ≥ 0, or a vector of p values that share one assembly. By default it is chosen by
+            cross-validation.
+        ridge: by default 0 if `lam` is given, and chosen along with it otherwise. It spares the
+            constant function of a basis from `bases`.
+        weights: (N,), non-negative. A weight of 2 counts a sample twice.
+        gradients: the gradient of the target f at each of `x`, as `space.gradient` gives it. The
+            penalty becomes the mean of Γ(g − f, g − f).
+        unlabeled: more points, each of the mean weight of `x`, over which Γ is averaged too.
+        bound: M, to clip the values of g to [−M, M].
+        groups: (N,) labels of samples that cross-validation must not separate. It then uses five
+            folds, rather than leaving out one sample at a time.
+        throw: whether a failure raises, or is only reported in the result's `status`.
+    """
+    x = as_data(space, x, "x")
+    count = batches.length(x)
+    y = as_labels(y, count)
+    weights = as_weights(weights, count)
+    lam, ridge = as_penalties(lam, ridge)
+    bound = None if bound is None else as_scalar(as_positive(bound, "bound"), "bound")
+    folds = None if groups is None else as_folds(groups, weights, count)
+    if gradients is not None:
+        if unlabeled is not None:
+            raise ValueError(
+                "gradients and unlabeled cannot be combined: the energy of g − f is unknown at "
+                "points where the gradient of f is not given"
+            )
+        gradients = space.as_tangents(gradients, x, "gradients", y.shape[1:])
+    if unlabeled is not None:
+        unlabeled = space.as_batch(unlabeled, "unlabeled")
+        unlabeled = unlabeled if batches.length(unlabeled) else None
+    data = Data(
+        space, None if basis is None else as_basis(basis, x), x, y, weights, gradients, unlabeled
+    )
+    if basis is None:
+        data = with_default_basis(data, folds, tune=lam is None)
+
+    # In a plain call each stage is compiled on its own, so QR is compiled only if it is needed.
+    choice, preconditioner = most_economical(lambda kind: _prepare(kind, data, lam, ridge, folds))
+    result = _finish(data, lam, ridge, bound, choice, preconditioner)
+    if not throw:
+        return result
+    if not is_traced(result.status) and result.status == Status.INVALID_INPUT:
+        explain_non_finite(space, data.basis, x=x, unlabeled=unlabeled)
+    return raise_on_failure(result, result.status, _MESSAGES)
+
+
+@compiled
+def _prepare(
+    kind: type[Factors], data: Data, lam: Array | None, ridge: Array | None, folds: Array | None
+) -> tuple[tuple[Choice | None, Preconditioner], Array]:
+    data, lam, ridge = jax.lax.stop_gradient((data, lam, ridge))
+    problem = data.problem()
+    factors = kind(problem)
+    choice, held = None, jnp.array(True)
+    if lam is None:
+        ridge = None if ridge is None else ridge.astype(problem.unit.dtype)
+        choice, held = choose(problem, factors, ridge, folds)
+        lam, ridge = choice.lam, choice.ridge
+    preconditioner, resolved = precondition(problem, factors, *_vectors(problem, lam, ridge))
+    return (choice, preconditioner), held & resolved
+
+
+@compiled
+def _finish(
+    data: Data,
+    lam: Any,
+    ridge: Any,
+    bound: Array | None,
+    choice: Choice | None,
+    preconditioner: Preconditioner,
+) -> Fit:
+    problem = data.problem()
+    if choice is not None:
+        lam, ridge = choice.lam, choice.ridge if ridge is None else ridge
+    lam, ridge = jnp.broadcast_arrays(lam, ridge)
+    w, converged = solve(problem, preconditioner, *_vectors(problem, lam, ridge))
+    valid = jnp.isfinite(w).all() & (lam >= 0).all() & (ridge >= 0).all()
+    valid &= (problem.labeled.weights >= 0).all()
+    status = jnp.where(converged, Status.OK, Status.NOT_CONVERGED)
+    coefficients = (w * (problem.label_unit / problem.unit[:, None, None])).swapaxes(0, 1)
+    offset = jnp.zeros_like(coefficients)
+    if problem.intercept is not None:
+        offset = offset.at[:, problem.intercept].set(problem.label_offset)
+    shape = (*lam.shape, len(w), *data.y.shape[1:])
+    return Fit(
+        space=data.space,
+        basis=data.basis,
+        lam=lam,
+        ridge=ridge,
+        bound=bound,
+        energy=problem.energy(w).sum(axis=1).reshape(lam.shape) * problem.label_unit**2,
+        cv_error=None if choice is None else choice.error * problem.label_unit**2,
+        status=jnp.where(valid, status, Status.INVALID_INPUT),
+        _centered=coefficients.reshape(shape),
+        _offset=offset.reshape(shape),
+    )
+
+
+def _vectors(problem: LeastSquares, lam: Any, ridge: Any) -> list[Array]:
+    return [a.ravel().astype(problem.unit.dtype) for a in jnp.broadcast_arrays(lam, ridge)]

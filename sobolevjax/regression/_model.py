@@ -1,0 +1,66 @@
+"""A fitted function."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from sobolevjax.spaces import Space
+from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._checks import is_traced
+
+
+class Fit(eqx.Module):
+    """The function g = Σᵢ coefficients[i] basisᵢ, clipped to [−bound, bound].
+
+    Call it on one point, as with any function on `space`, or use `predict` on a batch. A value has
+    the shape of one label, after an axis of length p if `fit` was given p values of `lam`.
+
+    Attributes:
+        lam, ridge: the penalties, given or chosen.
+        energy: the mean of Γ(g, g) over the samples, before clipping and summed over outputs.
+        cv_error: the cross-validated mean squared error, or None if `lam` was given.
+        status: a `spaces.Status`, which matters only with `throw=False`.
+    """
+
+    space: Space
+    basis: Callable
+    lam: Float[Array, "*p"]
+    ridge: Float[Array, "*p"]
+    bound: Float[Array, ""] | None
+    energy: Float[Array, "*p"]
+    cv_error: Float[Array, ""] | None
+    status: Int[Array, ""]
+    # The mean label is added last, so that a large one does not swallow the other terms' digits.
+    _centered: Array
+    _offset: Array  # the mean label as the intercept's coefficient, and zeros elsewhere
+
+    @property
+    def coefficients(self) -> Float[Array, "..."]:
+        """w: (n,) for scalar labels and (n, q) for vectors, after the axis of `lam` if any."""
+        return self._centered + self._offset
+
+    def __call__(self, x: Any) -> Array:
+        x = self.space.as_point(x, "x")
+        values = jnp.atleast_1d(jnp.asarray(self.basis(x)))
+        value = jnp.tensordot(values, self._centered, (0, self.lam.ndim), precision="highest")
+        value += self._offset.sum(axis=self.lam.ndim)
+        return value if self.bound is None else jnp.clip(value, -self.bound, self.bound)
+
+    def predict(self, x: Any) -> Float[Array, "N ..."]:
+        """The values at a batch of N points, computed in bounded memory."""
+        return batches.evaluate(self, self.space.as_batch(x, "x"))
+
+    def __repr__(self) -> str:
+        if not eqx.is_array(self.lam) or is_traced(self) or self.lam.ndim:
+            return super().__repr__()
+        figures = {
+            "lam": self.lam,
+            "ridge": self.ridge,
+            "energy": self.energy,
+            "cv_error": self.cv_error,
+        }
+        text = ", ".join(f"{name}={float(x):.3g}" for name, x in figures.items() if x is not None)
+        return f"Fit(on {type(self.space).__name__}, n={len(self._centered)}, {text})"

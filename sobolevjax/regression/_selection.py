@@ -1,0 +1,139 @@
+"""The choice of λ and the ridge by cross-validation.
+
+Along a line on which one of the two varies, a single eigendecomposition diagonalises the system
+for every candidate. Leaving one sample out divides its residual by 1 − leverage.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from sobolevjax.bases._scales import nonzero, subsample
+from sobolevjax.forms._factors import Factors
+from sobolevjax.forms._least_squares import LeastSquares, Rows
+from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._numerics import safe_divide
+
+FOLDS = 5
+_MOST_VALIDATION_SAMPLES = 4096
+_MOST_LEVERAGE = 1 - 1e-3  # closer to 1, the left-out residual is a quotient of rounding errors
+# An eigendecomposition in float32 is accurate for about this range around the line's anchor.
+_MULTIPLES = np.logspace(-5, 7, 73)
+_LAM_ANCHOR = 1e-2  # times tr M / tr D
+_RIDGE_ANCHOR = 1e-6  # times tr M
+
+
+class Choice(NamedTuple):
+    """A pair of penalties and its estimated mean squared error, in the problem's scaled units."""
+
+    lam: Float[Array, ""]
+    ridge: Float[Array, ""]
+    error: Float[Array, ""]
+
+
+def choose(
+    problem: LeastSquares,
+    factors: Factors,
+    ridge: Array | None,
+    folds: Int[Array, " N"] | None,
+    *,
+    lines: int = 3,
+) -> tuple[Choice, Bool[Array, ""]]:
+    """The best λ, and the best ridge unless it is given; and whether all factorisations held.
+
+    With `folds`, each is left out in turn. Without, each sample is. Fewer `lines` of
+    search give a rougher choice sooner.
+    """
+    index = subsample(len(problem.labeled.weights), _MOST_VALIDATION_SAMPLES)
+    held = problem.value_rows(batches.take(problem.labeled._replace(gradients=None), index))
+    mass, stiffness = factors.diagonals()
+    squared_unit = (problem.unit / problem.unit.max()) ** 2
+    lam_anchor = _LAM_ANCHOR * nonzero(safe_divide(mass @ squared_unit, stiffness @ squared_unit))
+    ridge_anchor = _RIDGE_ANCHOR * nonzero(mass @ problem.unit**2)
+    ridge_anchor = jnp.minimum(ridge_anchor, jnp.finfo(mass.dtype).max / 1e10)
+
+    if folds is not None:
+        others = jax.lax.map(
+            lambda fold: type(factors)(problem.reweighted(folds != fold)), jnp.arange(FOLDS)
+        )
+
+    def search(vary_lam: Array, anchor: Float[Array, " 2"]) -> tuple[Choice, Array]:
+        if folds is None:
+            errors = _errors(problem, factors, held, anchor, vary_lam, leave_out=True)
+        else:
+
+            def fold_errors(arguments: tuple[Factors, Array]) -> Array:
+                rows = held._replace(weights=held.weights * (folds[index] == arguments[1]))
+                return _errors(problem, arguments[0], rows, anchor, vary_lam, leave_out=False)
+
+            errors = jax.lax.map(fold_errors, (others, jnp.arange(FOLDS))).sum(axis=0)
+        # Ties, as for constant labels, go to the strongest penalty.
+        best = len(errors) - 1 - jnp.argmin(errors[::-1])
+        multiple = jnp.asarray(_MULTIPLES, anchor.dtype)[best]
+        lam, ridge = anchor * jnp.where(jnp.stack([vary_lam, ~vary_lam]), multiple, 1)
+        error = errors[best] / nonzero(held.weights.sum())
+        return Choice(lam, ridge, error), ~jnp.isnan(errors).any()
+
+    if ridge is not None:
+        return search(jnp.array(True), jnp.stack([lam_anchor, ridge]))
+
+    def improve(best: Choice, step: Array) -> tuple[Choice, Array]:
+        anchors = [
+            [0, ridge_anchor],  # the ridge alone,
+            [lam_anchor, best.ridge / 30],  # then λ in place of most of that ridge,
+            [best.lam, jnp.minimum(10 * best.ridge, ridge_anchor)],  # then the ridge again
+        ]
+        choice, finite = search(step == 1, jnp.array(anchors)[step])
+        better = choice.error <= best.error
+        return jax.tree.map(lambda a, b: jnp.where(better, a, b), choice, best), finite
+
+    start = Choice(*jnp.array([0, ridge_anchor, jnp.inf]))
+    best, finite = jax.lax.scan(improve, start, jnp.arange(lines))
+    return best, finite.all()
+
+
+def _errors(
+    problem: LeastSquares,
+    factors: Factors,
+    held: Rows,
+    anchor: Float[Array, " 2"],
+    vary_lam: Array,
+    *,
+    leave_out: bool,
+) -> Float[Array, " candidates"]:
+    """The weighted squared error on `held`, for each multiple of one of the penalties `anchor`."""
+    lam, ridge = anchor[0], anchor[1] * problem.ridge_weights
+    t, _, shift, _ = factors.whiten(lam, ridge)
+    mass, stiffness = factors.forms(t)
+    fixed_diagonal = shift + jnp.where(vary_lam, ridge, 0)
+    fixed = mass + jnp.where(vary_lam, 0, lam) * stiffness + t.T @ (fixed_diagonal[:, None] * t)
+    constant, rotation = jnp.linalg.eigh(fixed)
+    t = t @ rotation
+    # 1 − constant in theory, but that difference would lose the small values.
+    slope = jnp.where(
+        vary_lam, lam * jnp.sum(rotation * (stiffness @ rotation), axis=0), ridge @ t**2
+    )
+
+    multiples = jnp.asarray(_MULTIPLES, t.dtype)
+    pivots = jnp.maximum(constant, 0)[:, None] + jnp.maximum(slope, 0)[:, None] * multiples
+    inverse = 1 / jnp.maximum(pivots, _MULTIPLES[0] / 10)
+    values, gradients = factors.loads(t)
+    lams = lam * jnp.where(vary_lam, multiples, 1)
+    rows = held.rows @ t
+
+    def add_output(total: Array, output: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        values, gradients, targets = output
+        predictions = rows @ ((values[:, None] + gradients[:, None] * lams) * inverse)
+        return total + (predictions - targets[:, None]) ** 2, None
+
+    outputs = (values.T, gradients.T, held.targets.T)
+    start = jnp.zeros((len(rows), len(multiples)), t.dtype)
+    squares = jax.lax.scan(add_output, start, outputs)[0] / held.targets.shape[1]
+    if not leave_out:
+        return held.weights @ squares
+    leverage = held.weights[:, None] * (rows**2 @ inverse)
+    errors = held.weights @ (squares / (1 - jnp.minimum(leverage, _MOST_LEVERAGE)) ** 2)
+    return jnp.where((leverage > _MOST_LEVERAGE).any(axis=0), jnp.inf, errors)

@@ -1,0 +1,149 @@
+"""The exact solution of the least-squares problem, and its derivative."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from sobolevjax.forms._factors import Factors
+from sobolevjax.forms._least_squares import LeastSquares
+from sobolevjax.spaces._numerics import safe_divide
+
+_MOST_STEPS = 200
+_SMALL_PROBLEM = 2**20  # entries of L, below which further steps cost next to nothing
+
+
+class Preconditioner(NamedTuple):
+    """For each of p pairs (λ, ρ): T with TTᵀ ≈ (M + λD + ρI)⁻¹, and the solution that it gives."""
+
+    transform: Float[Array, "p n n"]
+    diagonal: Float[Array, "p n"]
+    guess: Float[Array, "p n q"]
+    final: Bool[Array, " p"]  # whether the guess is as accurate as rounding allows
+
+
+def precondition(
+    problem: LeastSquares, factors: Factors, lam: Float[Array, " p"], ridge: Float[Array, " p"]
+) -> tuple[Preconditioner, Bool[Array, ""]]:
+    """Factorise the sketched system, and say whether `factors` were accurate enough for it."""
+    mass, stiffness = factors.diagonals()
+
+    def factorise(penalties: tuple[Array, Array]) -> tuple[Preconditioner, Array]:
+        lam, ridge = penalties[0], penalties[1] * problem.ridge_weights
+        t, solution, _, resolved = factors.whiten(lam, ridge)
+        final = factors.precise & (problem.has_few_directions | (lam == 0))
+        return Preconditioner(t, mass + lam * stiffness + ridge, t @ solution, final), resolved
+
+    preconditioner, resolved = jax.lax.map(factorise, (lam, ridge))
+    hopeless = ~jnp.isfinite(mass + stiffness).all()
+    return preconditioner, resolved.all() | hopeless
+
+
+def solve(
+    problem: LeastSquares, preconditioner: Preconditioner, lam: Array, ridge: Array
+) -> tuple[Float[Array, "n p q"], Bool[Array, ""]]:
+    """The minimiser for each (λ, ρ) and whether it was reached. Derivatives are implicit."""
+    small = len(problem.labeled.weights) * len(problem.unit) < _SMALL_PROBLEM
+    single = problem.unit.dtype == jnp.float32
+    tolerance = (1e-5 if small else 3e-4) if single else 1e-11
+
+    def residual(w: Array) -> tuple[Array, Array]:
+        return problem.residual(w, lam, ridge)
+
+    def find_root(_: Callable, guess: Array) -> tuple[Array, Array]:
+        w, converged = _conjugate_gradients(
+            residual, preconditioner, guess, preconditioner.final, tolerance
+        )
+        return w, converged.astype(w.dtype)
+
+    def solve_linear(negated_matrix: Callable, load: Array) -> Array:
+        unit = jnp.abs(load).max(axis=0)
+        load = safe_divide(-load, unit)
+        guess = _apply(preconditioner, load)
+        size = jnp.sum(guess * load, axis=0)
+        w, converged = _conjugate_gradients(
+            lambda w: (load + negated_matrix(w), size),
+            preconditioner,
+            guess,
+            jnp.zeros_like(preconditioner.final),
+            tolerance,
+        )
+        return jnp.where(converged, w * unit, jnp.nan)
+
+    w, converged = jax.lax.custom_root(
+        lambda w: residual(w)[0],
+        preconditioner.guess.swapaxes(0, 1),
+        find_root,
+        lambda linear, load: jax.lax.custom_linear_solve(
+            linear, load, solve_linear, symmetric=True
+        ),
+        has_aux=True,
+    )
+    return w, converged > 0
+
+
+class _Iterate(NamedTuple):
+    w: Array
+    residual: Array
+    correction: Array  # the preconditioned residual
+    direction: Array
+    error: Array  # residual · correction: about the squared error in the norm of the system
+    objective: Array  # the least seen
+    done: Array
+    steps: Array
+
+
+def _conjugate_gradients(
+    residual: Callable, preconditioner: Preconditioner, guess: Array, final: Array, tolerance: float
+) -> tuple[Array, Array]:
+    """Solve all columns at once, until each error is `tolerance` times the root of its objective.
+
+    Each step evaluates the true residual at w + direction and gets the product with the matrix as
+    a difference, so it is also a step of iterative refinement: rounding errors do not build up.
+    """
+    eps = jnp.finfo(guess.dtype).eps
+    diagonal = preconditioner.diagonal
+    amplification = jnp.einsum("pn,pnk->p", diagonal, preconditioner.transform**2)[:, None]
+    cancellation = jnp.einsum("pn,npq->pq", diagonal, guess**2)
+
+    def advance(old: _Iterate) -> _Iterate:
+        trial, objective = residual(old.w + old.direction)
+        curvature = jnp.sum(old.direction * (old.residual - trial), axis=0)
+        length = jnp.where(curvature > 0, safe_divide(old.error, curvature), 1)
+        w, r = old.w + length * old.direction, trial + (1 - length) * (old.residual - trial)
+        correction = _apply(preconditioner, r)
+        error = jnp.sum(r * correction, axis=0)
+        momentum = safe_divide(error - jnp.sum(old.residual * correction, axis=0), old.error)
+        direction = correction + jnp.maximum(momentum, 0) * old.direction
+
+        objective = jnp.minimum(objective, old.objective)
+        rounding = (4 * eps) ** 2 * (cancellation + amplification * objective)
+        stalled = (error <= rounding) & (old.steps > 0) & (error > old.error / 4)
+        done = (error <= jnp.maximum(tolerance**2 * objective, eps**4)) | stalled
+        new = _Iterate(w, r, correction, direction, error, objective, done, old.steps + 1)
+        kept = jax.tree.map(lambda a, b: jnp.where(old.done, a, b), old[:-1], new[:-1])
+        return _Iterate(*kept, new.steps)  # type: ignore[call-arg]
+
+    def unfinished(state: _Iterate) -> Array:
+        return ~state.done.all() & jnp.isfinite(state.error).all() & (state.steps < _MOST_STEPS)
+
+    zero = jnp.zeros_like(guess)
+    start = _Iterate(
+        guess,
+        zero,
+        zero,
+        zero,
+        zero[0],
+        zero[0] + jnp.inf,
+        jnp.broadcast_to(final[:, None], guess.shape[1:]),
+        jnp.zeros((), int),
+    )
+    end = jax.lax.while_loop(unfinished, advance, start)
+    return end.w + end.correction, end.done.all()
+
+
+def _apply(preconditioner: Preconditioner, r: Float[Array, "n p q"]) -> Float[Array, "n p q"]:
+    t = preconditioner.transform
+    return jnp.einsum("pnk,pkq->npq", t, jnp.einsum("pnk,npq->pkq", t, r))
