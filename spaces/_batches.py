@@ -17,7 +17,7 @@ from sobolevjax.spaces._compile import compiled
 
 _Carry = TypeVar("_Carry")
 
-_CHUNK_ENTRIES = 2**21  # of the widest intermediate array: small enough to stay in cache
+_CHUNK_ENTRIES = 2**20  # of the widest intermediate array: small enough to stay in cache
 _MOST_CHUNK_ROWS = 2048
 
 

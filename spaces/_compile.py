@@ -39,3 +39,13 @@ def as_module(function: Callable, name: str) -> Callable:
     if all(eqx.is_array(leaf) for leaf in jax.tree.leaves(function)):
         return function
     return Function(*eqx.partition(function, eqx.is_array))
+
+
+def unless(good: Any, compute: Callable[[], _R], default: _R) -> _R:
+    """`default` if `good`, else `compute()`.
+
+    Unlike `lax.cond`, this skips the computation under `vmap` too, if no member needs it.
+    """
+    if not isinstance(good, jax.core.Tracer):
+        return default if good else compute()
+    return jax.lax.while_loop(lambda s: ~s[1], lambda s: (compute(), ~s[1]), (default, good))[0]

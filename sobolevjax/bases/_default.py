@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
 from sobolevjax.bases._basis import Basis, Composition, Constant
 from sobolevjax.bases._centers import CANDIDATES_PER_CENTER, spread_centers
@@ -16,22 +16,22 @@ from sobolevjax.bases._radial import MOST_DIRECT_COORDINATES, Radial
 from sobolevjax.bases._scales import mean_and_spread, nonzero, subsample
 from sobolevjax.spaces import Cylinder, Euclidean, Manifold, MeasureSpace, Product, Space
 from sobolevjax.spaces import _batches as batches
-from sobolevjax.spaces._checks import as_array, as_count
+from sobolevjax.spaces._checks import as_count
 from sobolevjax.spaces._compile import compiled
 from sobolevjax.spaces._numerics import safe_norm
 
-_MOST_FUNCTIONS = 1024
+SMOOTHNESSES = 3
+_MOST_FUNCTIONS, _MOST_FUNCTIONS_IN_LOW_DIMENSION = 1024, 1536
 _WIDEST_GAP = 0.5  # lengths here are in units of the data's root-mean-square radius
 _NARROWEST_EXPANDED = 0.1  # for distances from a matrix product, which round near points together
 _IGNORED = 1e15  # the scale of a coordinate that is constant in the data
 
 
-def default(space: Space, x: Any, n: int | None = None, *, smoothness: ArrayLike = 0.0) -> Callable:
-    """The constant, and Matérn functions of every scale from the whole of `x` to its spacing.
+def default(space: Space, x: Any, n: int | None = None, *, smoothness: int = 0) -> Callable:
+    """The constant, and Matérn-5/2 functions whose centres and widths follow the points `x`.
 
-    Each centre is the sample farthest from those before it, and the gap to them sets its function's
-    width and height, so that a ridge penalty damps the fine scales first. The functions are radial
-    in these features of a point:
+    Each centre is the sample farthest from those before it. The functions are radial in these
+    features of a point:
 
     - in Euclidean space, its coordinates divided by their standard deviations;
     - on other manifolds, `space.embed`;
@@ -42,20 +42,28 @@ def default(space: Space, x: Any, n: int | None = None, *, smoothness: ArrayLike
     Args:
         space: any space.
         x: a batch of N points of it.
-        n: the number of functions; by default N + 1, and at most 1,024.
-        smoothness: from −1 for rough targets to 1 for smooth ones. Each step doubles the widths and
-            damps the fine scales more.
+        n: the number of functions. By default N + 1 up to 1,024; on a manifold of dimension at
+            most 3, N/2 + 1 up to 1,536.
+        smoothness: with 0, each function is about as wide as the local spacing of the centres. This
+            is well conditioned, and suits rough targets and a fit without a ridge. With 1 or 2,
+            widths and heights fall from coarse to fine, and a ridge damps the fine scales first.
     """
     x = space.as_batch(x, "x")
     if batches.length(x) == 0:
         raise ValueError("x has no points")
-    n = default_size(batches.length(x)) if n is None else as_count(n, "n", least=2)
+    n = default_size(space, batches.length(x)) if n is None else as_count(n, "n", least=2)
     require_size(n)
-    return _default(space, x, n, as_array(smoothness, "smoothness"))
+    if smoothness not in range(SMOOTHNESSES):
+        raise ValueError(f"smoothness must be 0, 1 or 2, but is {smoothness!r}")
+    return _default(space, x, n, jnp.asarray(int(smoothness)))
 
 
-def default_size(observations: int) -> int:
-    return min(observations + 1, _MOST_FUNCTIONS)
+def default_size(space: Space, samples: int, *, with_ridge: bool = False) -> int:
+    if not isinstance(space, Manifold) or space.dim > 3:
+        return min(samples + 1, _MOST_FUNCTIONS)
+    # With one function for each sample, some combination oscillates between the samples yet is
+    # flat at all of them. Only a ridge penalises that.
+    return min((samples if with_ridge else -(-samples // 2)) + 1, _MOST_FUNCTIONS_IN_LOW_DIMENSION)
 
 
 def default_family(space: Space, samples: list[Any], n: int) -> Callable[[Array], Callable]:
@@ -67,15 +75,16 @@ def default_family(space: Space, samples: list[Any], n: int) -> Callable[[Array]
     scale = _scale(space, features, samples[0], table)
     radius = nonzero(safe_norm(mean_and_spread(table)[1] / scale))
     centers, gaps = spread_centers(_extended(table, n - 1), n - 1, scale * radius)
+    spacings = _local_spacings(centers, scale * radius)
     gaps = jnp.where(gaps > 0, jnp.minimum(gaps, _WIDEST_GAP), _WIDEST_GAP)
     # Clustered data have tiny gaps early on. Their functions are damped no more than on a line.
     levels = jnp.maximum(gaps / _WIDEST_GAP, 1 / jnp.arange(1, n, dtype=gaps.dtype))
+    widths = jnp.stack([1.3 * spacings, 5 * gaps, 10 * gaps])
+    heights = jnp.stack([jnp.ones_like(levels), levels**1.3, levels**3])
     narrowest = _NARROWEST_EXPANDED * (len(scale) > MOST_DIRECT_COORDINATES)
 
     def basis(smoothness: Array) -> Callable:
-        smoothness = smoothness.astype(table.dtype)
-        width = radius * jnp.maximum(5 * 2**smoothness * gaps, narrowest)
-        height = levels ** (1.3 * 2.4**smoothness)
+        width, height = radius * jnp.maximum(widths[smoothness], narrowest), heights[smoothness]
         outer = Constant() + Radial(centers, width, kernel="matern52", scale=scale, height=height)
         if isinstance(features, Cylinder):
             return Cylinder(outer, features.inner)
@@ -128,6 +137,14 @@ def _scale(space: Space, features: Any, x: Any, table: Float[Array, "N k"]) -> F
     spread = mean_and_spread(table)[1]
     scale = spread * len(spread) ** 0.5 if isinstance(space, Euclidean) else safe_norm(spread)
     return jnp.broadcast_to(jnp.where(scale > 0, scale, _IGNORED), spread.shape)
+
+
+def _local_spacings(centers: Float[Array, "n k"], scale: Array) -> Float[Array, " n"]:
+    """The distance from each centre to its second nearest distinct one, up to 1."""
+    squares = jax.vmap(Radial(centers, 1, scale=scale).squared_radii)(centers)
+    squares = jnp.where((squares > 0) & ~jnp.eye(len(centers), dtype=bool), squares, 1)
+    nearest = jnp.arange(len(centers)) == jnp.argmin(squares, axis=1, keepdims=True)
+    return jnp.sqrt(jnp.where(nearest, 1, squares).min(axis=1))
 
 
 def _extended(table: Float[Array, "N k"], rows: int) -> Float[Array, "rows k"]:

@@ -17,6 +17,7 @@ from sobolevjax.spaces._numerics import safe_divide, safe_norm
 _POOLED_ATOMS = 8192
 _KERNELS = 256
 _KERNEL_WIDTH = 1.5  # in spacings; the gradients of narrower Gaussians ripple
+_WIDEST_KERNEL = 0.5  # in radii of the data; wider Gaussians cannot tell clusters apart
 _LEAST_MOMENTS = 64
 
 
@@ -46,9 +47,14 @@ def _kernels(atoms: Array) -> Callable:
     center, spread = mean_and_spread(atoms)
     radius = nonzero(safe_norm(spread))
     centers, gaps = spread_centers(atoms, min(_KERNELS, len(atoms)), radius)
-    spacing = radius * least_gap(gaps)
+    # Farthest points lie on the rims of clusters. Lloyd's steps move them inside.
+    for _ in range(2):
+        nearest = jnp.argmin(jax.vmap(Radial(centers, radius).squared_radii)(atoms), axis=1)
+        shifts = jax.ops.segment_sum(atoms - centers[nearest], nearest, len(centers))
+        centers += safe_divide(shifts, jnp.bincount(nearest, length=len(centers))[:, None])
+    width = radius * jnp.minimum(_KERNEL_WIDTH * least_gap(gaps), _WIDEST_KERNEL)
     affine = Constant() + Linear(jnp.eye(len(center), dtype=center.dtype) / radius, center=center)
-    return affine + Radial(centers, _KERNEL_WIDTH * spacing)
+    return affine + Radial(centers, width)
 
 
 def _pooled(x: Measure) -> Measure:

@@ -1,7 +1,7 @@
 """Two summaries of a least-squares problem, of size n×n, from which it can be whitened.
 
 `Grams` takes only matrix products, but squares the condition number. `Roots` has the accuracy of
-a QR solve at several times the cost. `most_economical` uses the second when the first fails.
+a QR solve at several times the cost. Callers use the second when the first fails.
 """
 
 import abc
@@ -14,21 +14,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from sobolevjax.forms._least_squares import LeastSquares, Rows, root_weighted
+from sobolevjax.forms._least_squares import LeastSquares
 from sobolevjax.forms._linalg import gram_noise, inverse_triangle, mirror, symmetric_product
-from sobolevjax.spaces._checks import is_traced
-from sobolevjax.spaces._numerics import safe_divide, safe_sqrt
+from sobolevjax.forms._rows import Rows, fold_slopes, fold_values
+from sobolevjax.spaces._compile import unless
+from sobolevjax.spaces._numerics import safe_divide
 
 _LEAST_RELATIVE_VARIANCE = 1e-5
 _MOST_SHIFT_SHARE = 0.4  # of any eigenvalue, if the Gram matrix is to count as resolved
-_RANK_CUTOFF = 2  # times the rounding error of the greatest singular value
 
 
 class Whitening(NamedTuple):
     """T with Tᵀ(M + λD + diag(ridge + shift))T = I, except on directions lost to rounding."""
 
     transform: Float[Array, "n n"]
-    solution: Float[Array, "n q"]  # the minimiser is T @ solution
+    solution: Float[Array, "n q"]  # the minimiser, as far as the factors determine it
     shift: Float[Array, " n"]
     resolved: Bool[Array, ""]  # whether T is accurate in every direction that QR would find
 
@@ -39,7 +39,8 @@ class Factors(eqx.Module):
     precise: eqx.AbstractClassVar[bool]  # whether a whitening's solution needs no refinement
 
     @abc.abstractmethod
-    def __init__(self, problem: LeastSquares) -> None: ...
+    def __init__(self, problem: LeastSquares, *, flat: Any = False) -> None:
+        """If `flat`, D will not be needed and is left at zero."""
 
     @abc.abstractmethod
     def diagonals(self) -> tuple[Float[Array, " n"], Float[Array, " n"]]:
@@ -70,34 +71,29 @@ class Grams(Factors):
     label_covariance: Float[Array, "n q"]
     gradient_load: Float[Array, "n q"]
 
-    def __init__(self, problem: LeastSquares) -> None:
+    def __init__(self, problem: LeastSquares, *, flat: Any = False) -> None:
         n, q = len(problem.unit), len(problem.label_offset)
 
         def add(sums: tuple[Array, Array], block: Rows) -> tuple[Array, Array]:
-            root = safe_sqrt(block.weights)[:, None]
-            rows = root * block.rows
-            return sums[0] + symmetric_product(rows, rows), sums[1] + rows.T @ (
-                root * block.targets
-            )
+            rows, (gram, load) = block.roots[:, None] * block.rows, sums
+            if block.targets is not None:
+                load += (block.roots * block.targets.T) @ rows
+            return gram + symmetric_product(rows, rows), load
 
-        def add_centered(sums: tuple[Array, Array], block: Rows) -> tuple[Array, Array]:
+        def add_centered(sums: tuple[Array, Array], block: Any) -> tuple[Array, Array]:
             with_ones = jnp.pad(block.targets, ((0, 0), (0, 1)), constant_values=1)
-            return add(sums, Rows(block.rows - problem.center, with_ones, block.weights))
+            return add(sums, Rows(block.rows - problem.center, with_ones, block.roots))
 
-        def zeros(columns: int) -> tuple[Array, Array]:
-            return jnp.zeros((n, n), problem.unit.dtype), jnp.zeros(
-                (n, columns), problem.unit.dtype
-            )
-
-        (second, first), (stiffness, load) = problem.fold(
-            add_centered, zeros(q + 1), add, zeros(q), exact=False
-        )
-        drift = first[:, q]
+        square, load, first = (jnp.zeros((k, n), problem.unit.dtype) for k in (n, q, q + 1))
+        second, first = fold_values(problem, add_centered, (square, first))
+        empty = square, load
+        square, load = unless(flat, lambda: fold_slopes(problem, add, empty, thorough=False), empty)
+        drift = first[q]
         self.mean = problem.center + drift
         self.covariance = mirror(second) - jnp.outer(drift, drift)
-        self.stiffness, self.gradient_load = mirror(stiffness), load
+        self.stiffness, self.gradient_load = mirror(square), load.T
         self.label_mean = problem.labeled.weights @ problem.targets(problem.labeled)
-        self.label_covariance = first[:, :q] - jnp.outer(drift, self.label_mean)
+        self.label_covariance = first[:q].T - jnp.outer(drift, self.label_mean)
 
     def diagonals(self) -> tuple[Array, Array]:
         return jnp.diag(self.covariance) + self.mean**2, jnp.diag(self.stiffness)
@@ -126,7 +122,7 @@ class Grams(Factors):
         s = jnp.sqrt(1 + u @ u)
         t -= jnp.outer(t @ u, u / (s + s * s))
         values, gradients = self.loads(t)
-        return Whitening(t, values + lam * gradients, shift, resolved)
+        return Whitening(t, t @ (values + lam * gradients), shift, resolved)
 
 
 class Roots(Factors):
@@ -138,16 +134,21 @@ class Roots(Factors):
     unit: Float[Array, " n"]
     leeway: float = eqx.field(static=True)  # by which a column may stay smaller than the largest
 
-    def __init__(self, problem: LeastSquares) -> None:
+    def __init__(self, problem: LeastSquares, *, flat: Any = False) -> None:
         n, q = len(problem.unit), len(problem.label_offset)
 
         def add(root: Array, block: Rows) -> Array:
-            return jnp.linalg.qr(jnp.vstack([root, root_weighted(block)]), mode="r")[:n]
+            targets = (
+                jnp.zeros((len(block.rows), q), root.dtype)
+                if block.targets is None
+                else block.targets
+            )
+            rows = block.roots[:, None] * jnp.hstack([block.rows, targets])
+            return jnp.linalg.qr(jnp.vstack([root, rows]), mode="r")[:n]
 
         empty = jnp.zeros((n, n + q), problem.unit.dtype)
-        self.values, self.slopes = problem.fold(
-            add, empty, add, empty, exact=problem.has_few_directions
-        )
+        self.values = fold_values(problem, add, empty)
+        self.slopes = unless(flat, lambda: fold_slopes(problem, add, empty, thorough=True), empty)
         # Columns of equal norm resolve the most. Unscaled ones give the least-norm minimiser, which
         # matters when there are too few samples to determine it.
         self.unit, self.leeway = problem.unit, 1e3 if len(problem.labeled.weights) < n else 1.0
@@ -166,14 +167,24 @@ class Roots(Factors):
         penalty = jnp.pad(jnp.diag(jnp.sqrt(ridge)), ((0, 0), (0, self.values.shape[1] - n)))
         stack = jnp.vstack([self.values, jnp.sqrt(lam) * self.slopes, penalty])
         root = jnp.linalg.qr(stack, mode="r")[:n]
-        norms = jnp.linalg.norm(root[:, :n], axis=0)
-        scale = safe_divide(
-            1, jnp.minimum(self.leeway * norms, (norms * self.unit).max() / self.unit)
-        )
-        left, singular, right = jnp.linalg.svd(root[:, :n] * scale)
-        kept = singular > _RANK_CUTOFF * jnp.finfo(root.dtype).eps * singular[0]
-        t = scale[:, None] * right.T * safe_divide(kept, singular)
-        return Whitening(t, left.T @ root[:, n:], jnp.zeros_like(ridge), jnp.array(True))
+        root, targets = root[:, :n], root[:, n:]
+        norms = jnp.linalg.norm(root, axis=0)
+        largest = (norms * self.unit).max() / self.unit
+        scale = safe_divide(1, jnp.minimum(self.leeway * norms, largest))
+        root *= scale
+        # Singular values below this are rounding errors of the QR factorisation.
+        cutoff = jnp.finfo(root.dtype).eps * (2 * jnp.sqrt(_squared_norm(root)) + n**0.5)
+
+        def truncated() -> tuple[Array, Array]:
+            left, singular, right = jnp.linalg.svd(root)
+            t = right.T * safe_divide(singular > cutoff, singular)
+            return t, t @ (left.T @ targets)
+
+        inverse = inverse_triangle(root)
+        regular = _squared_norm(cutoff * inverse) < 1
+        solution = jax.scipy.linalg.solve_triangular(root, targets)
+        t, solution = unless(regular, truncated, (inverse, solution))
+        return Whitening(scale[:, None] * t, scale[:, None] * solution, 0 * ridge, jnp.array(True))
 
     def _each(self, function: Callable[[Array, Array], Array]) -> tuple[Array, Array]:
         n = len(self.values)
@@ -181,17 +192,6 @@ class Roots(Factors):
             function(self.values[:, :n], self.values[:, n:]),
             function(self.slopes[:, :n], self.slopes[:, n:]),
         )
-
-
-def most_economical(attempt: Callable[[type[Factors]], tuple[Any, Array]]) -> Any:
-    """The result of `attempt(Grams)` if the flag it returns is true, else of `attempt(Roots)`."""
-    result, resolved = attempt(Grams)
-    if not is_traced(resolved):
-        return result if resolved else attempt(Roots)[0]
-    # Unlike `cond`, a loop skips the second attempt under `vmap` too, if no member needs it.
-    return jax.lax.while_loop(
-        lambda state: ~state[1], lambda _: (attempt(Roots)[0], jnp.array(True)), (result, resolved)
-    )[0]
 
 
 def _squared_norm(matrix: Float[Array, "n n"]) -> Float[Array, ""]:

@@ -10,12 +10,12 @@ from jaxtyping import Array, ArrayLike, Float
 from sobolevjax.bases import Basis, Composition, Linear
 from sobolevjax.bases._basis import localize
 from sobolevjax.forms._assembly import assemble
-from sobolevjax.forms._factors import Factors, most_economical
+from sobolevjax.forms._factors import Factors, Grams, Roots
 from sobolevjax.forms._inputs import as_basis, as_data, as_weights
 from sobolevjax.forms._least_squares import Data
 from sobolevjax.spaces import Space
 from sobolevjax.spaces import _batches as batches
-from sobolevjax.spaces._compile import compiled
+from sobolevjax.spaces._compile import compiled, unless
 from sobolevjax.spaces._numerics import safe_divide
 
 
@@ -49,7 +49,8 @@ def orthogonalize(
     data = Data(
         space, as_basis(basis, x), x, jnp.zeros(count, jnp.float32), as_weights(weights, count)
     )
-    whitening = most_economical(lambda kind: _whitening(kind, data))
+    quick, resolved = _whitening(Grams, data)
+    whitening = unless(resolved, lambda: _whitening(Roots, data)[0], quick)
     whitened = Composition(Linear(whitening), data.basis)
     energies, vectors = assemble(space, whitened, x, weights).diagonalize()
     # The two maps are kept apart: their product would round away what the first one resolves.

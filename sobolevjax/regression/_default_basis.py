@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from sobolevjax.bases._default import default_family, default_size
+from sobolevjax.bases._default import SMOOTHNESSES, default_family, default_size
 from sobolevjax.bases._scales import subsample
 from sobolevjax.forms._factors import Grams
 from sobolevjax.forms._least_squares import Data
@@ -12,7 +12,6 @@ from sobolevjax.regression._selection import choose
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._compile import compiled
 
-_SMOOTHNESSES = (-1.0, 0.0, 1.0)
 _MOST_PILOT_SAMPLES = 8192
 _FUNCTIONS_PER_GRADIENT = 2
 
@@ -26,19 +25,17 @@ def with_default_basis(data: Data, folds: Array | None, *, tune: bool) -> Data:
 def _default_basis(data: Data, folds: Array | None, tune: bool) -> object:
     samples = [x for x in (data.x, data.unlabeled) if x is not None]
     extra = 0 if data.gradients is None else _FUNCTIONS_PER_GRADIENT * len(data.y)
-    n = default_size(sum(map(batches.length, samples)) + extra)
+    n = default_size(data.space, sum(map(batches.length, samples)) + extra, with_ridge=tune)
     family = default_family(data.space, samples, n)
-    smoothnesses = jnp.array(_SMOOTHNESSES)
     if not tune:
-        # With no ridge to lean on, narrow functions keep the problem well conditioned.
-        return family(smoothnesses[0])
+        return family(jnp.array(0))
 
     index = subsample(len(data.y), _MOST_PILOT_SAMPLES)
     *labeled, folds = batches.take((data.x, data.y, data.weights, data.gradients, folds), index)
 
     def error(smoothness: Array) -> Array:
         problem = jax.lax.stop_gradient(Data(data.space, family(smoothness), *labeled)).problem()
-        lines = 1 if data.gradients is None else 2
-        return choose(problem, Grams(problem), None, folds, lines=lines)[0].error
+        flat = data.gradients is None
+        return choose(problem, Grams(problem, flat=flat), None, folds, lines=1 if flat else 2).error
 
-    return family(smoothnesses[jnp.argmin(jax.lax.map(error, smoothnesses))])
+    return family(jnp.argmin(jax.lax.map(error, jnp.arange(SMOOTHNESSES))))

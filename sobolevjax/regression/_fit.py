@@ -1,13 +1,13 @@
 """Regularised least squares on a metric measure space."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from sobolevjax.forms._factors import Factors, most_economical
+from sobolevjax.forms._factors import Grams, Roots
 from sobolevjax.forms._inputs import as_basis, as_data, as_weights, explain_non_finite
 from sobolevjax.forms._least_squares import Data, LeastSquares
 from sobolevjax.regression._default_basis import with_default_basis
@@ -18,7 +18,7 @@ from sobolevjax.regression._solver import Preconditioner, precondition, solve
 from sobolevjax.spaces import Space, Status
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_positive, is_traced
-from sobolevjax.spaces._compile import compiled
+from sobolevjax.spaces._compile import compiled, unless
 from sobolevjax.spaces._status import raise_on_failure
 
 _MESSAGES = {
@@ -94,8 +94,9 @@ def fit(
         data = with_default_basis(data, folds, tune=lam is None)
 
     # In a plain call each stage is compiled on its own, so QR is compiled only if it is needed.
-    choice, preconditioner = most_economical(lambda kind: _prepare(kind, data, lam, ridge, folds))
-    result = _finish(data, lam, ridge, bound, choice, preconditioner)
+    plan, resolved = _plan_by_grams(data, lam, ridge, folds)
+    plan = unless(resolved, lambda: _plan_by_qr(data, lam, ridge, folds, plan), plan)
+    result = _finish(data, lam, ridge, bound, plan)
     if not throw:
         return result
     if not is_traced(result.status) and result.status == Status.INVALID_INPUT:
@@ -103,31 +104,42 @@ def fit(
     return raise_on_failure(result, result.status, _MESSAGES)
 
 
+class _Plan(NamedTuple):
+    choice: Choice | None  # None if λ was given
+    preconditioner: Preconditioner
+
+
 @compiled
-def _prepare(
-    kind: type[Factors], data: Data, lam: Array | None, ridge: Array | None, folds: Array | None
-) -> tuple[tuple[Choice | None, Preconditioner], Array]:
+def _plan_by_grams(data: Data, lam: Any, ridge: Any, folds: Array | None) -> tuple[_Plan, Array]:
     data, lam, ridge = jax.lax.stop_gradient((data, lam, ridge))
     problem = data.problem()
-    factors = kind(problem)
-    choice, held = None, jnp.array(True)
+    factors, choice = Grams(problem), None
     if lam is None:
-        ridge = None if ridge is None else ridge.astype(problem.unit.dtype)
-        choice, held = choose(problem, factors, ridge, folds)
+        choice = choose(problem, factors, ridge, folds)
         lam, ridge = choice.lam, choice.ridge
-    preconditioner, resolved = precondition(problem, factors, *_vectors(problem, lam, ridge))
-    return (choice, preconditioner), held & resolved
+    preconditioner = precondition(problem, factors, *_vectors(problem, lam, ridge))
+    resolved = preconditioner.resolved.all()
+    return _Plan(choice, preconditioner), resolved if choice is None else resolved & choice.sound
 
 
 @compiled
-def _finish(
-    data: Data,
-    lam: Any,
-    ridge: Any,
-    bound: Array | None,
-    choice: Choice | None,
-    preconditioner: Preconditioner,
-) -> Fit:
+def _plan_by_qr(data: Data, lam: Any, ridge: Any, folds: Array | None, first: _Plan) -> _Plan:
+    data, lam, ridge, (choice, rough) = jax.lax.stop_gradient((data, lam, ridge, first))
+    problem = data.problem()
+    if choice is None:
+        factors = Roots(problem, flat=(lam == 0).all())
+    else:
+        # A choice stands unless it may have leant on the rounding errors of the Gram matrices.
+        stands = choice.sound & rough.penalized.all()
+        factors = Roots(problem, flat=stands & (choice.lam == 0))
+        choice = unless(stands, lambda: choose(problem, factors, ridge, folds), choice)
+        lam, ridge = choice.lam, choice.ridge
+    return _Plan(choice, precondition(problem, factors, *_vectors(problem, lam, ridge)))
+
+
+@compiled
+def _finish(data: Data, lam: Any, ridge: Any, bound: Array | None, plan: _Plan) -> Fit:
+    choice, preconditioner = plan
     problem = data.problem()
     if choice is not None:
         lam, ridge = choice.lam, choice.ridge if ridge is None else ridge

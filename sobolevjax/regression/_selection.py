@@ -4,7 +4,8 @@ Along a line on which one of the two varies, a single eigendecomposition diagona
 for every candidate. Leaving one sample out divides its residual by 1 − leverage.
 """
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from sobolevjax.bases._scales import nonzero, subsample
 from sobolevjax.forms._factors import Factors
-from sobolevjax.forms._least_squares import LeastSquares, Rows
+from sobolevjax.forms._least_squares import LeastSquares
+from sobolevjax.forms._rows import value_rows
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._numerics import safe_divide
 
@@ -32,6 +34,7 @@ class Choice(NamedTuple):
     lam: Float[Array, ""]
     ridge: Float[Array, ""]
     error: Float[Array, ""]
+    sound: Bool[Array, ""]  # whether every factorisation on the way held
 
 
 def choose(
@@ -41,14 +44,14 @@ def choose(
     folds: Int[Array, " N"] | None,
     *,
     lines: int = 3,
-) -> tuple[Choice, Bool[Array, ""]]:
-    """The best λ, and the best ridge unless it is given; and whether all factorisations held.
+) -> Choice:
+    """The best λ, and the best ridge unless it is given.
 
     With `folds`, each is left out in turn. Without, each sample is. Fewer `lines` of
     search give a rougher choice sooner.
     """
     index = subsample(len(problem.labeled.weights), _MOST_VALIDATION_SAMPLES)
-    held = problem.value_rows(batches.take(problem.labeled._replace(gradients=None), index))
+    held = value_rows(problem, batches.take(problem.labeled._replace(gradients=None), index))
     mass, stiffness = factors.diagonals()
     squared_unit = (problem.unit / problem.unit.max()) ** 2
     lam_anchor = _LAM_ANCHOR * nonzero(safe_divide(mass @ squared_unit, stiffness @ squared_unit))
@@ -60,13 +63,13 @@ def choose(
             lambda fold: type(factors)(problem.reweighted(folds != fold)), jnp.arange(FOLDS)
         )
 
-    def search(vary_lam: Array, anchor: Float[Array, " 2"]) -> tuple[Choice, Array]:
+    def search(vary_lam: Array, anchor: Float[Array, " 2"]) -> Choice:
         if folds is None:
             errors = _errors(problem, factors, held, anchor, vary_lam, leave_out=True)
         else:
 
             def fold_errors(arguments: tuple[Factors, Array]) -> Array:
-                rows = held._replace(weights=held.weights * (folds[index] == arguments[1]))
+                rows = held._replace(roots=held.roots * (folds[index] == arguments[1]))
                 return _errors(problem, arguments[0], rows, anchor, vary_lam, leave_out=False)
 
             errors = jax.lax.map(fold_errors, (others, jnp.arange(FOLDS))).sum(axis=0)
@@ -74,31 +77,32 @@ def choose(
         best = len(errors) - 1 - jnp.argmin(errors[::-1])
         multiple = jnp.asarray(_MULTIPLES, anchor.dtype)[best]
         lam, ridge = anchor * jnp.where(jnp.stack([vary_lam, ~vary_lam]), multiple, 1)
-        error = errors[best] / nonzero(held.weights.sum())
-        return Choice(lam, ridge, error), ~jnp.isnan(errors).any()
+        error = errors[best] / nonzero(held.roots @ held.roots)
+        return Choice(lam, ridge, error, ~jnp.isnan(errors).any())
 
     if ridge is not None:
-        return search(jnp.array(True), jnp.stack([lam_anchor, ridge]))
+        return search(jnp.array(True), jnp.stack([lam_anchor, ridge.astype(mass.dtype)]))
 
-    def improve(best: Choice, step: Array) -> tuple[Choice, Array]:
+    def improve(step: Array, best: Choice) -> Choice:
         anchors = [
             [0, ridge_anchor],  # the ridge alone,
             [lam_anchor, best.ridge / 30],  # then λ in place of most of that ridge,
             [best.lam, jnp.minimum(10 * best.ridge, ridge_anchor)],  # then the ridge again
         ]
-        choice, finite = search(step == 1, jnp.array(anchors)[step])
-        better = choice.error <= best.error
-        return jax.tree.map(lambda a, b: jnp.where(better, a, b), choice, best), finite
+        choice = search(step == 1, jnp.array(anchors)[step])
+        better = jax.tree.map(partial(jnp.where, choice.error <= best.error), choice, best)
+        return better._replace(sound=choice.sound & best.sound)
 
-    start = Choice(*jnp.array([0, ridge_anchor, jnp.inf]))
-    best, finite = jax.lax.scan(improve, start, jnp.arange(lines))
-    return best, finite.all()
+    zero = jnp.zeros_like(ridge_anchor)
+    return jax.lax.fori_loop(
+        0, lines, improve, Choice(zero, ridge_anchor, zero + jnp.inf, zero == 0)
+    )
 
 
 def _errors(
     problem: LeastSquares,
     factors: Factors,
-    held: Rows,
+    held: Any,
     anchor: Float[Array, " 2"],
     vary_lam: Array,
     *,
@@ -122,7 +126,7 @@ def _errors(
     inverse = 1 / jnp.maximum(pivots, _MULTIPLES[0] / 10)
     values, gradients = factors.loads(t)
     lams = lam * jnp.where(vary_lam, multiples, 1)
-    rows = held.rows @ t
+    rows, weights = held.rows @ t, held.roots**2
 
     def add_output(total: Array, output: tuple[Array, Array, Array]) -> tuple[Array, None]:
         values, gradients, targets = output
@@ -133,7 +137,7 @@ def _errors(
     start = jnp.zeros((len(rows), len(multiples)), t.dtype)
     squares = jax.lax.scan(add_output, start, outputs)[0] / held.targets.shape[1]
     if not leave_out:
-        return held.weights @ squares
-    leverage = held.weights[:, None] * (rows**2 @ inverse)
-    errors = held.weights @ (squares / (1 - jnp.minimum(leverage, _MOST_LEVERAGE)) ** 2)
+        return weights @ squares
+    leverage = weights[:, None] * (rows**2 @ inverse)
+    errors = weights @ (squares / (1 - jnp.minimum(leverage, _MOST_LEVERAGE)) ** 2)
     return jnp.where((leverage > _MOST_LEVERAGE).any(axis=0), jnp.inf, errors)

@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from sobolevjax.bases._scales import nonzero
 from sobolevjax.forms._factors import Factors
 from sobolevjax.forms._least_squares import LeastSquares
+from sobolevjax.forms._rows import is_cheap
 from sobolevjax.spaces._numerics import safe_divide
 
 _MOST_STEPS = 200
@@ -22,23 +24,31 @@ class Preconditioner(NamedTuple):
     diagonal: Float[Array, "p n"]
     guess: Float[Array, "p n q"]
     final: Bool[Array, " p"]  # whether the guess is as accurate as rounding allows
+    resolved: Bool[Array, " p"]  # whether the factors were accurate enough for this system
+    penalized: Bool[Array, " p"]  # whether λ and ρ, more than rounding, are what tames the guess
 
 
 def precondition(
     problem: LeastSquares, factors: Factors, lam: Float[Array, " p"], ridge: Float[Array, " p"]
-) -> tuple[Preconditioner, Bool[Array, ""]]:
-    """Factorise the sketched system, and say whether `factors` were accurate enough for it."""
+) -> Preconditioner:
+    """Factorise the sketched system."""
     mass, stiffness = factors.diagonals()
-
-    def factorise(penalties: tuple[Array, Array]) -> tuple[Preconditioner, Array]:
-        lam, ridge = penalties[0], penalties[1] * problem.ridge_weights
-        t, solution, _, resolved = factors.whiten(lam, ridge)
-        final = factors.precise & (problem.has_few_directions | (lam == 0))
-        return Preconditioner(t, mass + lam * stiffness + ridge, t @ solution, final), resolved
-
-    preconditioner, resolved = jax.lax.map(factorise, (lam, ridge))
     hopeless = ~jnp.isfinite(mass + stiffness).all()
-    return preconditioner, resolved.all() | hopeless
+
+    def factorise(penalties: tuple[Array, Array]) -> Preconditioner:
+        lam, ridge = penalties[0], penalties[1] * problem.ridge_weights
+        t, w, shift, resolved = factors.whiten(lam, ridge)
+        penalty = jnp.sum(ridge @ w**2) + lam * jnp.trace(factors.forms(w)[1])
+        return Preconditioner(
+            transform=t,
+            diagonal=mass + lam * stiffness + ridge,
+            guess=w,
+            final=factors.precise & (is_cheap(problem) | (lam == 0)),
+            resolved=resolved | hopeless,
+            penalized=4 * jnp.sum(shift @ w**2) < penalty,
+        )
+
+    return jax.lax.map(factorise, (lam, ridge))
 
 
 def solve(
@@ -47,7 +57,12 @@ def solve(
     """The minimiser for each (λ, ρ) and whether it was reached. Derivatives are implicit."""
     small = len(problem.labeled.weights) * len(problem.unit) < _SMALL_PROBLEM
     single = problem.unit.dtype == jnp.float32
-    tolerance = (1e-5 if small else 3e-4) if single else 1e-11
+    of_misfit, of_spread = ((1e-5, 1) if small else (3e-3, 3e-4)) if single else (1e-11, 1)
+    weights, targets = problem.labeled.weights, problem.targets(problem.labeled)
+    variance = nonzero(weights @ (targets - weights @ targets) ** 2)
+
+    def tolerance(objective: Array) -> Array:
+        return jnp.minimum(of_misfit**2 * objective, of_spread**2 * variance)
 
     def residual(w: Array) -> tuple[Array, Array]:
         return problem.residual(w, lam, ridge)
@@ -68,7 +83,7 @@ def solve(
             preconditioner,
             guess,
             jnp.zeros_like(preconditioner.final),
-            tolerance,
+            lambda size: min(of_misfit, of_spread) ** 2 * size,
         )
         return jnp.where(converged, w * unit, jnp.nan)
 
@@ -96,9 +111,13 @@ class _Iterate(NamedTuple):
 
 
 def _conjugate_gradients(
-    residual: Callable, preconditioner: Preconditioner, guess: Array, final: Array, tolerance: float
+    residual: Callable,
+    preconditioner: Preconditioner,
+    guess: Array,
+    final: Array,
+    tolerance: Callable,
 ) -> tuple[Array, Array]:
-    """Solve all columns at once, until each error is `tolerance` times the root of its objective.
+    """Solve all columns at once, until each squared error is below `tolerance(objective)`.
 
     Each step evaluates the true residual at w + direction and gets the product with the matrix as
     a difference, so it is also a step of iterative refinement: rounding errors do not build up.
@@ -121,7 +140,7 @@ def _conjugate_gradients(
         objective = jnp.minimum(objective, old.objective)
         rounding = (4 * eps) ** 2 * (cancellation + amplification * objective)
         stalled = (error <= rounding) & (old.steps > 0) & (error > old.error / 4)
-        done = (error <= jnp.maximum(tolerance**2 * objective, eps**4)) | stalled
+        done = (error <= jnp.maximum(tolerance(objective), eps**4)) | stalled
         new = _Iterate(w, r, correction, direction, error, objective, done, old.steps + 1)
         kept = jax.tree.map(lambda a, b: jnp.where(old.done, a, b), old[:-1], new[:-1])
         return _Iterate(*kept, new.steps)  # type: ignore[call-arg]

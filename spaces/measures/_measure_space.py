@@ -111,7 +111,7 @@ class MeasureSpace(Space):
             moments, slopes = f.moments(x), self._moment_slopes(f.inner, x.points)
             slopes = slopes.reshape(origin.size, *moments.shape)
             return lambda z: f.outer(
-                moments + jnp.tensordot(z * jnp.tile(root, fields), slopes, 1)
+                moments + jnp.tensordot(z * jnp.concatenate([root] * fields), slopes, 1)
             ), origin
 
         anchor = x if isinstance(f, Cylinder) else _with_finite_derivatives(f, x)
