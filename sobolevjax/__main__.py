@@ -1,0 +1,87 @@
+"""Learn the Wasserstein distance to one handwritten digit, and compare it with the exact solver."""
+
+import argparse
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+from matplotlib.figure import Figure
+from sklearn.datasets import load_digits
+from tqdm.auto import tqdm
+
+import sobolevjax as sj
+from sobolevjax import spaces
+
+_SOLVES, _SOLVES_PER_STEP = 512, 64
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m sobolevjax", description=__doc__)
+    parser.add_argument("--plot", type=Path, default="sobolevjax-demo.png", help="file to write")
+    path = parser.parse_args().plot
+    if not path.parent.is_dir():
+        parser.error(f"--plot: the folder {path.parent} does not exist")
+
+    images = load_digits().images
+    digits = spaces.Measure.from_images(images).normalized()
+    order = 1 + np.random.default_rng(0).permutation(len(images) - 1)
+    reference, train, test = digits[0], digits[order[:_SOLVES]], digits[order[_SOLVES:]]
+    space = spaces.Wasserstein(spaces.Euclidean(2))
+
+    print(f"Solving {_SOLVES} transport problems from scikit-learn's 8×8 digits to a zero")
+    labels = []
+    for begin in tqdm(range(0, _SOLVES, _SOLVES_PER_STEP), unit_scale=_SOLVES_PER_STEP):
+        t = space.transport(train[begin : begin + _SOLVES_PER_STEP], reference)
+        labels.append((t.cost, t.gradient))
+    costs, gradients = jax.tree.map(lambda *parts: jnp.concatenate(parts), *labels)
+
+    print("Compiling, and fitting W₂² to their values and gradients", flush=True)
+    fit = sj.fit(space, train, costs, gradients=gradients)
+    print(fit)
+
+    exact, exact_seconds = _timed(lambda: space.transport(test, reference).cost)
+    learned, learned_seconds = _timed(lambda: fit.predict(test))
+    error = np.mean(np.abs(learned / exact - 1))
+    print(f"Mean relative error of W₂² on {len(test)} held-out digits: {error:.2%}")
+    print(
+        f"Exact solver {exact_seconds * 1e3:.1f} ms, prediction {learned_seconds * 1e3:.1f} ms: "
+        f"a speed-up of {exact_seconds / learned_seconds:.0f}×"
+    )
+    _figure(images[0], images[order[_SOLVES:]], exact, learned).savefig(path, dpi=150)
+    print(f"Saved {path}")
+
+
+def _timed(function: Callable[[], Array]) -> tuple[np.ndarray, float]:
+    """The result and the best of three times, which leaves out compilation."""
+    seconds = []
+    for _ in range(3):
+        start = time.perf_counter()
+        result = np.asarray(function())
+        seconds.append(time.perf_counter() - start)
+    return result, min(seconds)
+
+
+def _figure(
+    reference: np.ndarray, images: np.ndarray, exact: np.ndarray, learned: np.ndarray
+) -> Figure:
+    figure = Figure(figsize=(6, 6.6), layout="constrained")
+    axes = figure.subplot_mosaic(["abcdef", "S" * 6], height_ratios=(1, 5.5))
+    exact, learned = np.sqrt(exact), np.sqrt(np.maximum(learned, 0))
+    shown = np.argsort(learned)[np.linspace(0, len(learned) - 1, 5).astype(int)]
+    titles = ["reference", *(f"W₂ ≈ {distance:.3f}" for distance in learned[shown])]
+    for name, image, title in zip("abcdef", [reference, *images[shown]], titles, strict=True):
+        axes[name].imshow(image, cmap="gray_r")
+        axes[name].set_title(title, fontsize=9)
+        axes[name].set_axis_off()
+    axes["S"].axline((exact.min(), exact.min()), slope=1, color="0.6", linewidth=1)
+    axes["S"].scatter(exact, learned, s=6, alpha=0.6, linewidths=0)
+    axes["S"].set(xlabel="exact W₂ of a held-out digit to the reference", ylabel="learned W₂")
+    return figure
+
+
+if __name__ == "__main__":
+    main()
