@@ -69,7 +69,7 @@ def _figure(
     reference: np.ndarray, images: np.ndarray, exact: np.ndarray, learned: np.ndarray
 ) -> Figure:
     figure = Figure(figsize=(6, 6.6), layout="constrained")
-    axes = figure.subplot_mosaic(["abcdef", "S" * 6], height_ratios=(1, 5.5))
+    axes = figure.subplot_mosaic("abcdef;SSSSSS", height_ratios=(1, 5.5))
     exact, learned = np.sqrt(exact), np.sqrt(np.maximum(learned, 0))
     shown = np.argsort(learned)[np.linspace(0, len(learned) - 1, 5).astype(int)]
     titles = ["reference", *(f"W₂ ≈ {distance:.3f}" for distance in learned[shown])]

@@ -6,6 +6,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -48,4 +49,16 @@ def unless(good: Any, compute: Callable[[], _R], default: _R) -> _R:
     """
     if not isinstance(good, jax.core.Tracer):
         return default if good else compute()
-    return jax.lax.while_loop(lambda s: ~s[1], lambda s: (compute(), ~s[1]), (default, good))[0]
+
+    def merged() -> _R:
+        return jax.tree.map(functools.partial(jnp.where, good), default, compute())
+
+    return jax.lax.cond(_for_all_members(good), lambda: default, merged)
+
+
+@jax.custom_batching.custom_vmap
+def _for_all_members(good: Any) -> Any:
+    return good
+
+
+_for_all_members.def_vmap(lambda _size, _batched, good: (_for_all_members(good.all()), False))

@@ -10,12 +10,12 @@ from jaxtyping import Array, ArrayLike, Float
 from sobolevjax.bases import Basis, Composition, Linear
 from sobolevjax.bases._basis import localize
 from sobolevjax.forms._assembly import assemble
-from sobolevjax.forms._factors import Factors, Grams, Roots
+from sobolevjax.forms._factors import Roots
 from sobolevjax.forms._inputs import as_basis, as_data, as_weights
 from sobolevjax.forms._least_squares import Data
 from sobolevjax.spaces import Space
 from sobolevjax.spaces import _batches as batches
-from sobolevjax.spaces._compile import compiled, unless
+from sobolevjax.spaces._compile import compiled
 from sobolevjax.spaces._numerics import safe_divide
 
 
@@ -49,19 +49,17 @@ def orthogonalize(
     data = Data(
         space, as_basis(basis, x), x, jnp.zeros(count, jnp.float32), as_weights(weights, count)
     )
-    quick, resolved = _whitening(Grams, data)
-    whitening = unless(resolved, lambda: _whitening(Roots, data)[0], quick)
-    whitened = Composition(Linear(whitening), data.basis)
+    whitened = Composition(Linear(_whitening(data)), data.basis)
     energies, vectors = assemble(space, whitened, x, weights).diagonalize()
     # The two maps are kept apart: their product would round away what the first one resolves.
     return OrthogonalBasis(Composition(Linear(vectors), whitened), energies)
 
 
 @compiled
-def _whitening(kind: type[Factors], data: Data) -> tuple[Array, Array]:
+def _whitening(data: Data) -> Array:
     problem = jax.lax.stop_gradient(data).problem()
-    factors = kind(problem)
+    factors = Roots(problem)
     mass, stiffness = factors.diagonals()
     whitening = factors.whiten(safe_divide(mass.sum(), stiffness.sum()), jnp.zeros_like(mass))
     # Zeros for a basis that is not finite, so that `assemble` is the one to name the point.
-    return jnp.nan_to_num(whitening.transform / problem.unit[:, None]), whitening.resolved
+    return jnp.nan_to_num(whitening.transform / problem.unit[:, None])

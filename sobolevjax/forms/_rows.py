@@ -22,6 +22,7 @@ _State = TypeVar("_State")
 
 _LEAST_ROWS_PER_FUNCTION, _MOST_ROWS_PER_FUNCTION = 16, 64  # of the sketch
 _CHEAP_FLOPS, _CHEAP_ENTRIES, _CHEAP_ROWS = 2**32, 2**25, 2**16
+_SMALL_FLOPS, _SMALL_ROWS = 2**30, 2**16
 _FEW_DIRECTIONS = 4
 
 
@@ -74,6 +75,14 @@ def fold_slopes(
 def is_cheap(problem: LeastSquares) -> bool:
     """Whether all of J costs little more than its sketch."""
     return problem.rank <= max(_FEW_DIRECTIONS, _directions(problem))
+
+
+def is_small(problem: LeastSquares) -> bool:
+    """Whether a QR factorisation of all of L and J takes no time to speak of."""
+    rows = sum(len(samples.slope_weights) for samples in problem.streams) * (1 + problem.rank)
+    return (
+        is_cheap(problem) and rows <= _SMALL_ROWS and rows * len(problem.unit) ** 2 <= _SMALL_FLOPS
+    )
 
 
 def _cheap_rows(problem: LeastSquares) -> int:

@@ -1,24 +1,23 @@
 """Regularised least squares on a metric measure space."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from sobolevjax.forms._factors import Grams, Roots
 from sobolevjax.forms._inputs import as_basis, as_data, as_weights, explain_non_finite
-from sobolevjax.forms._least_squares import Data, LeastSquares
+from sobolevjax.forms._least_squares import Data
 from sobolevjax.regression._default_basis import with_default_basis
 from sobolevjax.regression._inputs import as_folds, as_labels, as_penalties, as_scalar
 from sobolevjax.regression._model import Fit
-from sobolevjax.regression._selection import Choice, choose
-from sobolevjax.regression._solver import Preconditioner, precondition, solve
+from sobolevjax.regression._plan import as_vectors, make_plan
+from sobolevjax.regression._solver import solve
 from sobolevjax.spaces import Space, Status
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_positive, is_traced
-from sobolevjax.spaces._compile import compiled, unless
+from sobolevjax.spaces._compile import compiled
 from sobolevjax.spaces._status import raise_on_failure
 
 _MESSAGES = {
@@ -93,10 +92,7 @@ def fit(
     if basis is None:
         data = with_default_basis(data, folds, tune=lam is None)
 
-    # In a plain call each stage is compiled on its own, so QR is compiled only if it is needed.
-    plan, resolved = _plan_by_grams(data, lam, ridge, folds)
-    plan = unless(resolved, lambda: _plan_by_qr(data, lam, ridge, folds, plan), plan)
-    result = _finish(data, lam, ridge, bound, plan)
+    result = _fit(data, lam, ridge, bound, folds)
     if not throw:
         return result
     if not is_traced(result.status) and result.status == Status.INVALID_INPUT:
@@ -104,47 +100,14 @@ def fit(
     return raise_on_failure(result, result.status, _MESSAGES)
 
 
-class _Plan(NamedTuple):
-    choice: Choice | None  # None if λ was given
-    preconditioner: Preconditioner
-
-
 @compiled
-def _plan_by_grams(data: Data, lam: Any, ridge: Any, folds: Array | None) -> tuple[_Plan, Array]:
-    data, lam, ridge = jax.lax.stop_gradient((data, lam, ridge))
+def _fit(data: Data, lam: Any, ridge: Any, bound: Array | None, folds: Array | None) -> Fit:
     problem = data.problem()
-    factors, choice = Grams(problem), None
-    if lam is None:
-        choice = choose(problem, factors, ridge, folds)
-        lam, ridge = choice.lam, choice.ridge
-    preconditioner = precondition(problem, factors, *_vectors(problem, lam, ridge))
-    resolved = preconditioner.resolved.all()
-    return _Plan(choice, preconditioner), resolved if choice is None else resolved & choice.sound
-
-
-@compiled
-def _plan_by_qr(data: Data, lam: Any, ridge: Any, folds: Array | None, first: _Plan) -> _Plan:
-    data, lam, ridge, (choice, rough) = jax.lax.stop_gradient((data, lam, ridge, first))
-    problem = data.problem()
-    if choice is None:
-        factors = Roots(problem, flat=(lam == 0).all())
-    else:
-        # A choice stands unless it may have leant on the rounding errors of the Gram matrices.
-        stands = choice.sound & rough.penalized.all()
-        factors = Roots(problem, flat=stands & (choice.lam == 0))
-        choice = unless(stands, lambda: choose(problem, factors, ridge, folds), choice)
-        lam, ridge = choice.lam, choice.ridge
-    return _Plan(choice, precondition(problem, factors, *_vectors(problem, lam, ridge)))
-
-
-@compiled
-def _finish(data: Data, lam: Any, ridge: Any, bound: Array | None, plan: _Plan) -> Fit:
-    choice, preconditioner = plan
-    problem = data.problem()
+    choice, preconditioner = make_plan(*jax.lax.stop_gradient((problem, lam, ridge)), folds)
     if choice is not None:
         lam, ridge = choice.lam, choice.ridge if ridge is None else ridge
     lam, ridge = jnp.broadcast_arrays(lam, ridge)
-    w, converged = solve(problem, preconditioner, *_vectors(problem, lam, ridge))
+    w, converged = solve(problem, preconditioner, *as_vectors(problem, lam, ridge))
     valid = jnp.isfinite(w).all() & (lam >= 0).all() & (ridge >= 0).all()
     valid &= (problem.labeled.weights >= 0).all()
     status = jnp.where(converged, Status.OK, Status.NOT_CONVERGED)
@@ -165,7 +128,3 @@ def _finish(data: Data, lam: Any, ridge: Any, bound: Array | None, plan: _Plan) 
         _centered=coefficients.reshape(shape),
         _offset=offset.reshape(shape),
     )
-
-
-def _vectors(problem: LeastSquares, lam: Any, ridge: Any) -> list[Array]:
-    return [a.ravel().astype(problem.unit.dtype) for a in jnp.broadcast_arrays(lam, ridge)]

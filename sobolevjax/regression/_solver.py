@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 from sobolevjax.bases._scales import nonzero
 from sobolevjax.forms._factors import Factors
 from sobolevjax.forms._least_squares import LeastSquares
-from sobolevjax.forms._rows import is_cheap
+from sobolevjax.forms._rows import is_cheap, is_small
 from sobolevjax.spaces._numerics import safe_divide
 
 _MOST_STEPS = 200
@@ -68,6 +68,8 @@ def solve(
         return problem.residual(w, lam, ridge)
 
     def find_root(_: Callable, guess: Array) -> tuple[Array, Array]:
+        if is_small(problem):  # it was solved by QR, and no iteration need be compiled
+            return guess, jnp.ones((), guess.dtype)
         w, converged = _conjugate_gradients(
             residual, preconditioner, guess, preconditioner.final, tolerance
         )

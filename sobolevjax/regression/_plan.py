@@ -1,0 +1,49 @@
+"""The penalties of a fit and a preconditioner for it, from the cheapest factors that suffice."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from sobolevjax.forms._factors import Factors, Grams, Roots
+from sobolevjax.forms._least_squares import LeastSquares
+from sobolevjax.forms._rows import is_small
+from sobolevjax.regression._selection import Choice, choose
+from sobolevjax.regression._solver import Preconditioner, precondition
+from sobolevjax.spaces._compile import unless
+
+
+class Plan(NamedTuple):
+    choice: Choice | None  # None if λ was given
+    preconditioner: Preconditioner
+
+
+def make_plan(problem: LeastSquares, lam: Any, ridge: Any, folds: Array | None) -> Plan:
+    """`lam` and `ridge` are p values each, or `lam` is None and `ridge` None or one number."""
+
+    def planned(factors: Factors, choice: Choice | None) -> Plan:
+        penalties = (lam, ridge) if choice is None else (choice.lam, choice.ridge)
+        return Plan(choice, precondition(problem, factors, *as_vectors(problem, *penalties)))
+
+    def from_scratch(factors: Factors) -> Plan:
+        return planned(factors, choose(problem, factors, ridge, folds) if lam is None else None)
+
+    if is_small(problem):
+        return from_scratch(Roots(problem))
+    choice, rough = first = from_scratch(Grams(problem))
+
+    def by_qr() -> Plan:
+        if choice is None:
+            return planned(Roots(problem, flat=(lam == 0).all()), None)
+        # A choice stands unless it may have leant on the rounding errors of the Gram matrices.
+        stands = choice.sound & rough.penalized.all()
+        factors = Roots(problem, flat=stands & (choice.lam == 0))
+        return planned(
+            factors, unless(stands, lambda: choose(problem, factors, ridge, folds), choice)
+        )
+
+    return unless(rough.resolved.all() & (choice is None or choice.sound), by_qr, first)
+
+
+def as_vectors(problem: LeastSquares, lam: Array, ridge: Array) -> list[Float[Array, " p"]]:
+    return [a.ravel().astype(problem.unit.dtype) for a in jnp.broadcast_arrays(lam, ridge)]
