@@ -1,11 +1,14 @@
 """Speed and accuracy of `fit` beside its peers.
 
-python experiments/benchmark_fit.py --data DIR [cylinder radial distance sphere scaling clouds]
+python experiments/benchmark_fit.py --data DIR [names of benchmarks]
 
 DIR holds mnist.npz, in Keras' layout.
 """
 
 import argparse
+import functools
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +38,7 @@ def cosines(x):
 
 
 def plain_ridge_seconds(features, x, y):
-    """The fastest of normal equations in JAX, whole or by chunks, and with BLAS' symmetric product."""
+    """The best of normal equations in JAX, whole or in chunks, and by BLAS' symmetric product."""
 
     def solve(gram, load):
         matrix = gram / len(y) + 1e-3 * jnp.eye(len(gram))
@@ -159,12 +162,12 @@ def sphere(_):
             y = f[:4000] + noise * f.std() * rng.normal(size=4000)
             ours = timed(lambda y=y: sj.fit(space, points[:4000], y), 0)
             peer = GridSearchCV(KNeighborsRegressor(), grid, cv=10).fit(points[:4000], y)
-            errors = [
-                np.std(m.predict(points[4000:]) - f[4000:]) / f.std() for m in (ours.result, peer)
-            ]
+            misses = [model.predict(points[4000:]) - f[4000:] for model in (ours.result, peer)]
+            errors = np.sqrt(np.mean(np.square(misses), axis=1)) / f.std()
             print(
-                f"default fit on the sphere, 4,000 points, {name}, noise {noise}: {ours.best:.3g} s; "
-                f"test error {errors[0]:.3f}, tuned nearest neighbours {errors[1]:.3f} (goal: lower)"
+                f"default fit, 4,000 points of the sphere, {name}, noise {noise}: "
+                f"{ours.best:.3g} s; test error {errors[0]:.3f}, "
+                f"tuned nearest neighbours {errors[1]:.3f} (goal: lower)"
             )
 
 
@@ -199,14 +202,28 @@ def clouds(_):
         error = (ours.result.predict(spaces.Measure.from_clouds(test)) - truth) / truth.std()
         peer = min(np.mean((model.predict(summaries(test)) - truth) ** 2) for model in ridges)
         print(
-            f"    clouds of {sizes[0]}–{sizes[1] - 1} points: test error {np.mean(error**2) ** 0.5:.3f} "
+            f"    {sizes[0]}–{sizes[1] - 1} points: test error {np.mean(error**2) ** 0.5:.3f} "
             f"and bias {error.mean():+.3f}; ridge on mean and covariance "
             f"{peer**0.5 / truth.std():.3f} (goal: lower)"
         )
 
 
+def startup(_):
+    def importing(names):
+        return timed(lambda: subprocess.run([sys.executable, "-c", f"import {names}"], check=True))
+
+    peer = importing("jax, equinox, optax").best
+    report("import sobolevjax", importing("sobolevjax"), "jax, equinox and optax", peer, "≤ 1.5×")
+    x = np.random.default_rng(0).random((500, 2))
+    y = np.sin(5 * x[:, 0]) + 0.1 * np.random.default_rng(1).normal(size=500)
+    for name, arguments in [("default", ()), ("polynomial", (bases.Polynomial(x, 4), 1e-3))]:
+        small = timed(functools.partial(sj.fit, spaces.Euclidean(2), x, y, *arguments))
+        print(f"{name} fit, 500 points in R²: {small.best:.3g} s (first call {small.first:.3g} s)")
+
+
 if __name__ == "__main__":
-    benchmarks = {f.__name__: f for f in (cylinder, radial, scaling, distance, sphere, clouds)}
+    everything = (startup, cylinder, radial, scaling, distance, sphere, clouds)
+    benchmarks = {f.__name__: f for f in everything}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(benchmarks), help=", ".join(benchmarks))
     parser.add_argument("--data", required=True, help="a folder that holds mnist.npz")

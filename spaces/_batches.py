@@ -5,6 +5,7 @@ A batch is a pytree whose arrays have the samples on their leading axis, except 
 """
 
 import abc
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar
 
@@ -51,11 +52,6 @@ def length(batch: Any) -> int:
     return _per_sample_arrays(batch)[0].shape[0]
 
 
-def width(batch: Any) -> int:
-    """The number of entries stored for each sample."""
-    return sum(array.size // max(len(array), 1) for array in _per_sample_arrays(batch))
-
-
 def take(batch: Any, index: Any) -> Any:
     """The sample, or the smaller batch, at `index`."""
     return map_arrays(lambda array: array[index], batch)
@@ -74,7 +70,8 @@ def footprint(function: Callable, batch: Any) -> int:
         return _array_sizes(jax.make_jaxpr(lambda chunk: vmap(function, chunk))(shapes))
 
     growth = (larger - smaller for smaller, larger in zip(sizes(2), sizes(3), strict=False))
-    return max(width(batch), *growth, 1)
+    stored = sum(math.prod(array.shape[1:]) for array in _per_sample_arrays(batch))
+    return max(stored, *growth, 1)
 
 
 def chunk_rows(entries_per_sample: int) -> int:

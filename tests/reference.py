@@ -22,7 +22,7 @@ def _tangential(space, x, jacobian):
 
 
 def _slope_rows(space, f, x):
-    """J with Γ(f, f)(x) = JᵀJ. For measures, Γ_hor = Σ |∂u/∂xᵢ|² / aᵢ and Γ_ver = Σ aᵢ (∂u/∂aᵢ)²."""
+    """J with Γ(f, f)(x) = JᵀJ. Γ_hor = Σ |∂u/∂xᵢ|² / aᵢ and Γ_ver = Σ aᵢ (∂u/∂aᵢ)²."""
     if not isinstance(x, spaces.Measure):
         return _tangential(space, x, jax.jacfwd(f)(x)).T
     by_points, by_weights = jax.jacrev(lambda p, a: f(spaces.Measure(p, a)), (0, 1))(

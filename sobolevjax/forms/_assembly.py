@@ -9,13 +9,13 @@ from jaxtyping import Array, ArrayLike, Float
 
 from sobolevjax.bases._basis import as_row
 from sobolevjax.forms._forms import Forms
-from sobolevjax.forms._inputs import as_basis, as_data, as_weights, explain_non_finite
+from sobolevjax.forms._inputs import as_data, as_weights, check_basis, explain_non_finite
 from sobolevjax.forms._linalg import block_rows, mirror, symmetric_product
 from sobolevjax.forms._stiffness import stiffness_method
 from sobolevjax.spaces import Measure, Space
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_array, is_traced
-from sobolevjax.spaces._compile import compiled
+from sobolevjax.spaces._compile import as_module, compiled
 
 
 def assemble(space: Space, basis: Callable, x: Any, weights: ArrayLike | None = None) -> Forms:
@@ -31,7 +31,7 @@ def assemble(space: Space, basis: Callable, x: Any, weights: ArrayLike | None = 
     """
     x = as_data(space, x, "x")
     weights = as_weights(weights, batches.length(x))
-    basis = as_basis(basis, x)
+    basis = as_module(basis, "basis")
     forms, finite = _assemble(space, basis, x, weights)
     if not is_traced(finite) and not finite:
         explain_non_finite(space, basis, x=x)
@@ -42,7 +42,7 @@ def assemble(space: Space, basis: Callable, x: Any, weights: ArrayLike | None = 
 def design_matrix(basis: Callable, x: Any) -> Float[Array, "N n"]:
     """L with Lⱼᵢ = fᵢ(xⱼ) / √N, so that LᵀL = M (Fornasier and Sodini, Definition 3.3)."""
     x = _as_batch(x)
-    return _design_matrix(as_basis(basis, x), x)
+    return _design_matrix(as_module(basis, "basis"), x)
 
 
 def _as_batch(x: Any) -> Any:
@@ -59,13 +59,15 @@ def _as_batch(x: Any) -> Any:
 
 @compiled
 def _design_matrix(basis: Callable, x: Any) -> Array:
-    values = batches.evaluate(basis, x)
-    return values.reshape(len(values), -1) / len(values) ** 0.5
+    check_basis(basis, x)
+    values = batches.evaluate(lambda point: as_row(basis(point), _dtype(x)), x)
+    return values / len(values) ** 0.5
 
 
 @compiled
 def _assemble(space: Space, basis: Callable, x: Any, weights: Array | None) -> tuple[Forms, Array]:
-    dtype = jnp.result_type(*jax.tree.leaves((x, weights)))
+    check_basis(basis, x)
+    dtype = _dtype((x, weights))
     weights = jnp.ones(batches.length(x), dtype) if weights is None else weights
     total = weights.sum()
     method = stiffness_method(space, basis, x)
@@ -78,3 +80,7 @@ def _assemble(space: Space, basis: Callable, x: Any, weights: Array | None) -> t
     rows = block_rows(max(method.entries, batches.footprint(basis, x)))
     mass, stiffness = map(mirror, batches.sum_chunks(sums, (x, weights), rows))
     return Forms(mass, stiffness, total), jnp.isfinite(jnp.trace(mass + stiffness))
+
+
+def _dtype(tree: Any) -> jnp.dtype:
+    return jnp.result_type(*jax.tree.leaves(tree))

@@ -5,7 +5,6 @@ a QR solve at several times the cost. Callers use the second when the first fail
 """
 
 import abc
-from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
@@ -33,6 +32,15 @@ class Whitening(NamedTuple):
     resolved: Bool[Array, ""]  # whether T is accurate in every direction that QR would find
 
 
+class Projection(NamedTuple):
+    """TᵀMT, TᵀDT, TᵀLᵀy and TᵀJᵀg."""
+
+    mass: Float[Array, "k k"]
+    stiffness: Float[Array, "k k"]
+    values: Float[Array, "k q"]
+    gradients: Float[Array, "k q"]
+
+
 class Factors(eqx.Module):
     """M, the sketch of D, and their right-hand sides Lᵀy and Jᵀg."""
 
@@ -47,12 +55,8 @@ class Factors(eqx.Module):
         """The diagonals of M and D."""
 
     @abc.abstractmethod
-    def forms(self, t: Float[Array, "n k"]) -> tuple[Float[Array, "k k"], Float[Array, "k k"]]:
-        """TᵀMT and TᵀDT."""
-
-    @abc.abstractmethod
-    def loads(self, t: Float[Array, "n k"]) -> tuple[Float[Array, "k q"], Float[Array, "k q"]]:
-        """TᵀLᵀy and TᵀJᵀg."""
+    def project(self, t: Float[Array, "n k"]) -> Projection:
+        """The problem for the functions with coefficients T."""
 
     @abc.abstractmethod
     def whiten(self, lam: Float[Array, ""], ridge: Float[Array, " n"]) -> Whitening:
@@ -60,8 +64,10 @@ class Factors(eqx.Module):
 
 
 class Grams(Factors):
-    """M = covariance + mean meanᵀ, and D. Wide kernels are all close to their means, and the
-    covariance is then better conditioned than M by orders of magnitude."""
+    """M = covariance + mean meanᵀ, and D.
+
+    Wide kernels stay close to their means, so their covariance is far better conditioned than M.
+    """
 
     precise: ClassVar[bool] = False
     mean: Float[Array, " n"]
@@ -98,13 +104,14 @@ class Grams(Factors):
     def diagonals(self) -> tuple[Array, Array]:
         return jnp.diag(self.covariance) + self.mean**2, jnp.diag(self.stiffness)
 
-    def forms(self, t: Array) -> tuple[Array, Array]:
+    def project(self, t: Array) -> Projection:
         mean = self.mean @ t
-        return t.T @ self.covariance @ t + jnp.outer(mean, mean), t.T @ self.stiffness @ t
-
-    def loads(self, t: Array) -> tuple[Array, Array]:
-        values = t.T @ self.label_covariance + jnp.outer(self.mean @ t, self.label_mean)
-        return values, t.T @ self.gradient_load
+        return Projection(
+            mass=t.T @ self.covariance @ t + jnp.outer(mean, mean),
+            stiffness=t.T @ self.stiffness @ t,
+            values=t.T @ self.label_covariance + jnp.outer(mean, self.label_mean),
+            gradients=t.T @ self.gradient_load,
+        )
 
     def whiten(self, lam: Array, ridge: Array) -> Whitening:
         spread = self.covariance + lam * self.stiffness + jnp.diag(ridge)
@@ -121,7 +128,7 @@ class Grams(Factors):
         u = jnp.sqrt(1 - share) * self.mean @ t
         s = jnp.sqrt(1 + u @ u)
         t -= jnp.outer(t @ u, u / (s + s * s))
-        values, gradients = self.loads(t)
+        *_, values, gradients = self.project(t)
         return Whitening(t, t @ (values + lam * gradients), shift, resolved)
 
 
@@ -138,11 +145,8 @@ class Roots(Factors):
         n, q = len(problem.unit), len(problem.label_offset)
 
         def add(root: Array, block: Rows) -> Array:
-            targets = (
-                jnp.zeros((len(block.rows), q), root.dtype)
-                if block.targets is None
-                else block.targets
-            )
+            zeros = jnp.zeros((len(block.rows), q), root.dtype)
+            targets = zeros if block.targets is None else block.targets
             rows = block.roots[:, None] * jnp.hstack([block.rows, targets])
             return jnp.linalg.qr(jnp.vstack([root, rows]), mode="r")[:n]
 
@@ -150,17 +154,19 @@ class Roots(Factors):
         self.values = fold_values(problem, add, empty)
         self.slopes = unless(flat, lambda: fold_slopes(problem, add, empty, thorough=True), empty)
         # Columns of equal norm resolve the most. Unscaled ones give the least-norm minimiser, which
-        # matters when there are too few samples to determine it.
+        # matters when neither the samples nor a ridge determine it.
         self.unit, self.leeway = problem.unit, 1e3 if len(problem.labeled.weights) < n else 1.0
 
     def diagonals(self) -> tuple[Array, Array]:
-        return self._each(lambda root, _: jnp.sum(root**2, axis=0))
+        n = len(self.unit)
+        return jnp.sum(self.values**2, axis=0)[:n], jnp.sum(self.slopes**2, axis=0)[:n]
 
-    def forms(self, t: Array) -> tuple[Array, Array]:
-        return self._each(lambda root, _: (rows := root @ t).T @ rows)
-
-    def loads(self, t: Array) -> tuple[Array, Array]:
-        return self._each(lambda root, targets: (root @ t).T @ targets)
+    def project(self, t: Array) -> Projection:
+        n, k = t.shape
+        # A form and its load come from one product, so that their rounding errors agree.
+        roots = (jnp.hstack([root[:, :n] @ t, root[:, n:]]) for root in (self.values, self.slopes))
+        values, slopes = ((root.T @ root)[:k] for root in roots)
+        return Projection(values[:, :k], slopes[:, :k], values[:, k:], slopes[:, k:])
 
     def whiten(self, lam: Array, ridge: Array) -> Whitening:
         n = len(ridge)
@@ -170,7 +176,7 @@ class Roots(Factors):
         root, targets = root[:, :n], root[:, n:]
         norms = jnp.linalg.norm(root, axis=0)
         largest = (norms * self.unit).max() / self.unit
-        scale = safe_divide(1, jnp.minimum(self.leeway * norms, largest))
+        scale = safe_divide(1, jnp.minimum(jnp.where(ridge.any(), 1, self.leeway) * norms, largest))
         root *= scale
         # Singular values below this are rounding errors of the QR factorisation.
         cutoff = jnp.finfo(root.dtype).eps * (2 * jnp.sqrt(_squared_norm(root)) + n**0.5)
@@ -185,13 +191,6 @@ class Roots(Factors):
         solution = jax.scipy.linalg.solve_triangular(root, targets)
         t, solution = unless(regular, truncated, (inverse, solution))
         return Whitening(scale[:, None] * t, scale[:, None] * solution, 0 * ridge, jnp.array(True))
-
-    def _each(self, function: Callable[[Array, Array], Array]) -> tuple[Array, Array]:
-        n = len(self.values)
-        return (
-            function(self.values[:, :n], self.values[:, n:]),
-            function(self.slopes[:, :n], self.slopes[:, n:]),
-        )
 
 
 def _squared_norm(matrix: Float[Array, "n n"]) -> Float[Array, ""]:

@@ -69,7 +69,7 @@ class Forms(eqx.Module):
         stay finite where eigenvalues repeat, and are right for whatever depends only on whole
         eigenspaces, such as the sum of their eigenvalues.
         """
-        return compiled_eigenpairs(self.mass, self.stiffness)
+        return _compiled_eigenpairs(self.mass, self.stiffness)
 
 
 @compiled
@@ -106,7 +106,7 @@ def _eigenpairs(mass: Array, stiffness: Array) -> Eigenpairs:
     energies = jnp.sum(vectors * (stiffness @ vectors), axis=0)
     energies = jnp.where(kept, jnp.maximum(energies, 0), jnp.inf)
     order = jnp.argsort(energies)
-    return Eigenpairs(energies[order], with_fixed_signs(vectors[:, order]))
+    return Eigenpairs(energies[order], _with_fixed_signs(vectors[:, order]))
 
 
 @_eigenpairs.defjvp
@@ -123,10 +123,10 @@ def _eigenpairs_jvp(
     return pairs, Eigenpairs(jnp.diag(coupling), vectors @ mixing)
 
 
-compiled_eigenpairs = compiled(_eigenpairs)
+_compiled_eigenpairs = compiled(_eigenpairs)
 
 
-def with_fixed_signs(vectors: Float[Array, "n k"]) -> Float[Array, "n k"]:
+def _with_fixed_signs(vectors: Float[Array, "n k"]) -> Float[Array, "n k"]:
     """Columns whose entry of greatest size is positive."""
     peaks = jnp.take_along_axis(vectors, jnp.argmax(jnp.abs(vectors), axis=0)[None], axis=0)
     return jnp.where(peaks < 0, -vectors, vectors)

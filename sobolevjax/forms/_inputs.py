@@ -12,7 +12,6 @@ from sobolevjax.bases._indices import require_size
 from sobolevjax.spaces import Space
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_nonnegative, is_traced, require
-from sobolevjax.spaces._compile import as_module
 
 
 def as_data(space: Space, x: Any, name: str) -> Any:
@@ -38,11 +37,9 @@ def as_weights(weights: Any, count: int) -> Array | None:
     return weights
 
 
-def as_basis(basis: Callable, x: Any) -> Callable:
-    """`basis` as a module, checked against the batch `x`."""
-    basis = as_module(basis, "basis")
+def check_basis(basis: Callable, x: Any) -> None:
+    """Check the value and size of `basis` on the batch `x`. Under `jit`, this is done only once."""
     require_size(size(basis, batches.take(x, 0)))
-    return basis
 
 
 def explain_non_finite(space: Space, basis: Callable, **samples: Any) -> None:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from sobolevjax.bases._basis import as_row, intercept, localize
 from sobolevjax.bases._scales import nonzero
+from sobolevjax.forms._inputs import check_basis
 from sobolevjax.spaces import Space
 from sobolevjax.spaces import _batches as batches
 
@@ -185,6 +186,7 @@ class Data(NamedTuple):
     unlabeled: Any = None
 
     def problem(self) -> LeastSquares:
+        check_basis(self.basis, self.x)
         count = len(self.y)
         dtype = jnp.result_type(*jax.tree.leaves((self.x, self.y, self.weights, self.gradients)))
         weights = jnp.ones(count, dtype) if self.weights is None else self.weights.astype(dtype)

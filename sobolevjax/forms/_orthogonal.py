@@ -11,11 +11,11 @@ from sobolevjax.bases import Basis, Composition, Linear
 from sobolevjax.bases._basis import localize
 from sobolevjax.forms._assembly import assemble
 from sobolevjax.forms._factors import Roots
-from sobolevjax.forms._inputs import as_basis, as_data, as_weights
+from sobolevjax.forms._inputs import as_data, as_weights
 from sobolevjax.forms._least_squares import Data
 from sobolevjax.spaces import Space
 from sobolevjax.spaces import _batches as batches
-from sobolevjax.spaces._compile import compiled
+from sobolevjax.spaces._compile import as_module, compiled
 from sobolevjax.spaces._numerics import safe_divide
 
 
@@ -47,7 +47,11 @@ def orthogonalize(
     x = as_data(space, x, "x")
     count = batches.length(x)
     data = Data(
-        space, as_basis(basis, x), x, jnp.zeros(count, jnp.float32), as_weights(weights, count)
+        space,
+        as_module(basis, "basis"),
+        x,
+        jnp.zeros(count, jnp.float32),
+        as_weights(weights, count),
     )
     whitened = Composition(Linear(_whitening(data)), data.basis)
     energies, vectors = assemble(space, whitened, x, weights).diagonalize()

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from sobolevjax.forms._inputs import as_basis, as_data, as_weights, explain_non_finite
+from sobolevjax.forms._inputs import as_data, as_weights, explain_non_finite
 from sobolevjax.forms._least_squares import Data
 from sobolevjax.regression._default_basis import with_default_basis
 from sobolevjax.regression._inputs import as_folds, as_labels, as_penalties, as_scalar
@@ -17,7 +17,7 @@ from sobolevjax.regression._solver import solve
 from sobolevjax.spaces import Space, Status
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_positive, is_traced
-from sobolevjax.spaces._compile import compiled
+from sobolevjax.spaces._compile import as_module, compiled
 from sobolevjax.spaces._status import raise_on_failure
 
 _MESSAGES = {
@@ -87,7 +87,13 @@ def fit(
         unlabeled = space.as_batch(unlabeled, "unlabeled")
         unlabeled = unlabeled if batches.length(unlabeled) else None
     data = Data(
-        space, None if basis is None else as_basis(basis, x), x, y, weights, gradients, unlabeled
+        space,
+        None if basis is None else as_module(basis, "basis"),
+        x,
+        y,
+        weights,
+        gradients,
+        unlabeled,
     )
     if basis is None:
         data = with_default_basis(data, folds, tune=lam is None)

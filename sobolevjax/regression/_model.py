@@ -5,6 +5,7 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from sobolevjax.spaces import Space
@@ -54,13 +55,13 @@ class Fit(eqx.Module):
         return batches.evaluate(self, self.space.as_batch(x, "x"))
 
     def __repr__(self) -> str:
-        if not eqx.is_array(self.lam) or is_traced(self) or self.lam.ndim:
+        if not eqx.is_array(self.status) or is_traced(self) or self.status.ndim:
             return super().__repr__()
-        figures = {
-            "lam": self.lam,
-            "ridge": self.ridge,
-            "energy": self.energy,
-            "cv_error": self.cv_error,
-        }
-        text = ", ".join(f"{name}={float(x):.3g}" for name, x in figures.items() if x is not None)
-        return f"Fit(on {type(self.space).__name__}, n={len(self._centered)}, {text})"
+        figures = {name: getattr(self, name) for name in ("lam", "ridge", "energy", "cv_error")}
+        text = ", ".join(
+            f"{name}={np.array2string(np.asarray(value), formatter={'all': '{:.3g}'.format})}"
+            for name, value in figures.items()
+            if value is not None
+        )
+        n = self._centered.shape[self.lam.ndim]
+        return f"Fit(on {type(self.space).__name__}, n={n}, {text})"

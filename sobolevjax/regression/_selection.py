@@ -111,22 +111,21 @@ def _errors(
     """The weighted squared error on `held`, for each multiple of one of the penalties `anchor`."""
     lam, ridge = anchor[0], anchor[1] * problem.ridge_weights
     t, _, shift, _ = factors.whiten(lam, ridge)
-    mass, stiffness = factors.forms(t)
+    mass, stiffness, *loads = factors.project(t)
     fixed_diagonal = shift + jnp.where(vary_lam, ridge, 0)
     fixed = mass + jnp.where(vary_lam, 0, lam) * stiffness + t.T @ (fixed_diagonal[:, None] * t)
     constant, rotation = jnp.linalg.eigh(fixed)
-    t = t @ rotation
+    # T comes before the rotation, which would spread the rounding errors of its large columns.
+    values, gradients = (rotation.T @ load for load in loads)
+    rows, weights = (held.rows @ t) @ rotation, held.roots**2
     # 1 − constant in theory, but that difference would lose the small values.
-    slope = jnp.where(
-        vary_lam, lam * jnp.sum(rotation * (stiffness @ rotation), axis=0), ridge @ t**2
-    )
+    by_lam = lam * jnp.sum(rotation * (stiffness @ rotation), axis=0)
+    slope = jnp.where(vary_lam, by_lam, ridge @ (t @ rotation) ** 2)
 
     multiples = jnp.asarray(_MULTIPLES, t.dtype)
     pivots = jnp.maximum(constant, 0)[:, None] + jnp.maximum(slope, 0)[:, None] * multiples
     inverse = 1 / jnp.maximum(pivots, _MULTIPLES[0] / 10)
-    values, gradients = factors.loads(t)
     lams = lam * jnp.where(vary_lam, multiples, 1)
-    rows, weights = held.rows @ t, held.roots**2
 
     def add_output(total: Array, output: tuple[Array, Array, Array]) -> tuple[Array, None]:
         values, gradients, targets = output

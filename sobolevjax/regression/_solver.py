@@ -14,7 +14,7 @@ from sobolevjax.forms._rows import is_cheap, is_small
 from sobolevjax.spaces._numerics import safe_divide
 
 _MOST_STEPS = 200
-_SMALL_PROBLEM = 2**20  # entries of L, below which further steps cost next to nothing
+_CHEAP_STEP_ENTRIES = 2**20  # entries of L, below which further steps cost next to nothing
 
 
 class Preconditioner(NamedTuple):
@@ -38,7 +38,7 @@ def precondition(
     def factorise(penalties: tuple[Array, Array]) -> Preconditioner:
         lam, ridge = penalties[0], penalties[1] * problem.ridge_weights
         t, w, shift, resolved = factors.whiten(lam, ridge)
-        penalty = jnp.sum(ridge @ w**2) + lam * jnp.trace(factors.forms(w)[1])
+        penalty = jnp.sum(ridge @ w**2) + lam * jnp.trace(factors.project(w).stiffness)
         return Preconditioner(
             transform=t,
             diagonal=mass + lam * stiffness + ridge,
@@ -55,9 +55,7 @@ def solve(
     problem: LeastSquares, preconditioner: Preconditioner, lam: Array, ridge: Array
 ) -> tuple[Float[Array, "n p q"], Bool[Array, ""]]:
     """The minimiser for each (λ, ρ) and whether it was reached. Derivatives are implicit."""
-    small = len(problem.labeled.weights) * len(problem.unit) < _SMALL_PROBLEM
-    single = problem.unit.dtype == jnp.float32
-    of_misfit, of_spread = ((1e-5, 1) if small else (3e-3, 3e-4)) if single else (1e-11, 1)
+    of_misfit, of_spread = _tolerances(problem)
     weights, targets = problem.labeled.weights, problem.targets(problem.labeled)
     variance = nonzero(weights @ (targets - weights @ targets) ** 2)
 
@@ -99,6 +97,15 @@ def solve(
         has_aux=True,
     )
     return w, converged > 0
+
+
+def _tolerances(problem: LeastSquares) -> tuple[float, float]:
+    """The error allowed before the last step, relative to the misfit and to the labels' spread."""
+    if problem.unit.dtype == jnp.float64:
+        return 1e-11, 1
+    if len(problem.labeled.weights) * len(problem.unit) < _CHEAP_STEP_ENTRIES:
+        return 1e-5, 1
+    return 3e-3, 3e-4
 
 
 class _Iterate(NamedTuple):
@@ -151,16 +158,8 @@ def _conjugate_gradients(
         return ~state.done.all() & jnp.isfinite(state.error).all() & (state.steps < _MOST_STEPS)
 
     zero = jnp.zeros_like(guess)
-    start = _Iterate(
-        guess,
-        zero,
-        zero,
-        zero,
-        zero[0],
-        zero[0] + jnp.inf,
-        jnp.broadcast_to(final[:, None], guess.shape[1:]),
-        jnp.zeros((), int),
-    )
+    done = jnp.broadcast_to(final[:, None], guess.shape[1:])
+    start = _Iterate(guess, zero, zero, zero, zero[0], zero[0] + jnp.inf, done, jnp.zeros((), int))
     end = jax.lax.while_loop(unfinished, advance, start)
     return end.w + end.correction, end.done.all()
 

@@ -156,14 +156,14 @@ class Measure(batches.PartlyShared):
 
     def integrate(self, f: Callable) -> Array:
         """∫ f dμ for a function `f` of one point; for a batch, one row for each measure."""
-        if self.is_batch:
+        if self.is_batch and not self.shares_support:
             return self.map(lambda mu: mu.integrate(f))
         return jnp.tensordot(self.weights, jax.vmap(f)(self.points), 1, precision="highest")
 
     def map(self, f: Callable) -> Any:
         """`f` of each measure of a batch, stacked."""
         self._require_batch()
-        return batches.map_chunks(f, self, batches.chunk_rows(batches.width(self)))
+        return batches.map_chunks(f, self, batches.chunk_rows(batches.footprint(f, self)))
 
     def __len__(self) -> int:
         self._require_batch()

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import sobolevjax as sj
 from sobolevjax import bases, spaces
 from tests import reference
-from tests.examples import MEASURE_SPACES, PLANE, PROBLEMS, images, ridge, waves
+from tests.examples import MEASURE_SPACES, PLANE, PROBLEMS, ridge, waves
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
@@ -24,17 +24,6 @@ def test_every_path_solves_the_normal_equations(rng, float64, name):
     assert_allclose(values @ fit.coefficients, values @ w, atol=1e-6)
     assert_allclose(fit.energy, w @ stiffness @ w, 1e-5)
     assert fit.ridge == 0
-
-
-@pytest.mark.parametrize("gain", [3.0, 0.3], ids=["well conditioned", "ill conditioned"])
-def test_the_sketch_of_the_stiffness_leaves_no_trace_in_the_result(rng, gain):
-    space, x = MEASURE_SPACES["wasserstein"], images(rng, 5000, side=6)
-    basis = spaces.Cylinder(ridge(rng, 40, 13, gain), bases.Fourier(2, 2, period=2))
-    y = np.sin(9 * x.integrate(waves)[:, 2]) + 0.05 * rng.normal(size=5000)
-    expected = reference.predictions(space, basis, x, y, 0.01, x[:500])
-    assert_allclose(
-        sj.fit(space, x, y, basis, 0.01).predict(x[:500]), expected, atol=1e-3 * y.std()
-    )
 
 
 def test_a_mode_of_energy_one_shrinks_by_one_plus_lam():

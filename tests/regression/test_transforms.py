@@ -104,16 +104,24 @@ def compilations():
 
 
 def test_a_second_call_compiles_nothing(rng):
+    traces = []
+
+    def inner(x):
+        traces.append(x)
+        return waves(x)
+
     def work(lam):
         space, x = MEASURE_SPACES["wasserstein"], images(rng, 17)
         fit = sj.fit(space, x, rng.normal(size=17))
         fit.predict(x)
-        sj.fit(space, x, rng.normal(size=17), spaces.Cylinder(jnp.tanh, waves), lam)
+        sj.fit(space, x, rng.normal(size=17), spaces.Cylinder(jnp.tanh, inner), lam)
         sj.assemble(space, fit.basis, x).diagonalize()
 
     with compilations() as first:
         work(0.1)
+    traces.clear()
     with compilations() as second:
         work(0.2)
     assert first
     assert not second
+    assert not traces
