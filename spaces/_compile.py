@@ -23,7 +23,15 @@ def compiled(function: Callable[_P, _R]) -> Callable[_P, _R]:
     return cast(Callable[_P, _R], eqx.filter_jit(precise))
 
 
-class Function(eqx.Module):
+class Module(eqx.Module):
+    """A module that `jax.jit` accepts as a function, as it does its methods. That takes a hash."""
+
+    def __hash__(self) -> int:
+        leaves, structure = jax.tree.flatten(self)
+        return hash((structure, *(id(leaf) if eqx.is_array(leaf) else leaf for leaf in leaves)))
+
+
+class Function(Module):
     """A callable whose arrays are dynamic and whose other parts are static."""
 
     arrays: Any

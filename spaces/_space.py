@@ -4,18 +4,18 @@ import abc
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._compile import Module
 
 Point: TypeAlias = Any  # an array, a Measure, or a tuple of those
 Tangent: TypeAlias = Any
 
 
-class Space(eqx.Module):
+class Space(Module):
     """A metric space whose squared slope is a quadratic form Γ.
 
     The geometry enters through `localize`: a function written in coordinates that are orthonormal

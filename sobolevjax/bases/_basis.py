@@ -4,17 +4,16 @@ import abc
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from sobolevjax.spaces import Cylinder, Space
 from sobolevjax.spaces._checks import as_array
-from sobolevjax.spaces._compile import as_module
+from sobolevjax.spaces._compile import Module, as_module
 
 
-class Basis(eqx.Module):
+class Basis(Module):
     """A function from one point to Rⁿ whose components span a subspace Vₙ.
 
     Any such function can be used as a basis. Those of this class also have structure that the

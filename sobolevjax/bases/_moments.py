@@ -5,56 +5,75 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
-from sobolevjax.bases._basis import Composition, Constant, Linear
-from sobolevjax.bases._centers import least_gap, spread_centers
+from sobolevjax.bases._basis import Composition, Linear
+from sobolevjax.bases._centers import spread_centers
+from sobolevjax.bases._polynomial import Polynomial
 from sobolevjax.bases._radial import Radial
 from sobolevjax.bases._scales import mean_and_spread, nonzero
 from sobolevjax.spaces import Measure, MeasureSpace, Wasserstein
-from sobolevjax.spaces._numerics import safe_divide, safe_norm
+from sobolevjax.spaces._numerics import safe_divide, safe_norm, safe_sqrt
 
 _POOLED_ATOMS = 8192
-_KERNELS = 256
+_MOST_QUADRATIC_COORDINATES = 16
+_MOST_KERNELS, _LEAST_CLOUD_ATOMS_PER_KERNEL = 256, 8
 _KERNEL_WIDTH = 1.5  # in spacings; the gradients of narrower Gaussians ripple
 _WIDEST_KERNEL = 0.5  # in radii of the data; wider Gaussians cannot tell clusters apart
-_LEAST_MOMENTS = 64
+_HIDDEN_ENERGY = 0.01  # charged to a Gaussian, as a combination can be flat at the atoms alone
+_MOST_MODES = 64
 
 
-def smooth_moments(space: MeasureSpace, x: Measure, embed: Callable) -> Callable:
-    """The smoothest functions on the region that the measures `x` occupy, each of energy 1.
+def inner_functions(space: MeasureSpace, x: Measure, embed: Callable) -> tuple[Callable, int]:
+    """Polynomials of `embed(atom)`, followed by modes; and the number of modes.
 
-    They are the first Rayleigh–Ritz eigenfunctions of the Laplacian there, among affine functions
-    and Gaussians of `embed(atom)`: cosines on a full image, and on clustered clouds the indicators
-    of the clusters, however small. Distances between the moments ∫ φ dμ then resemble those of
-    `space`. No derivative passes through this choice.
+    The modes are the first Rayleigh–Ritz eigenfunctions of the Laplacian on the region that the
+    measures `x` occupy: cosines on a full image, and on clustered clouds the indicators of the
+    clusters, however small. All functions have energy 1, so that distances between their integrals
+    resemble those of `space`. No derivative passes through this choice.
     """
-    pool = _pooled(jax.lax.stop_gradient(x))
-    candidates = Composition(_kernels(jax.vmap(embed)(pool.points)), embed)
+    space, x, embed = jax.lax.stop_gradient((space, x, embed))
+    pool = _pooled(x)
+    atoms = jax.vmap(embed)(pool.points)
+    most = len(atoms) if x.shares_support else x.weights.size // _LEAST_CLOUD_ATOMS_PER_KERNEL
+    gaussians = _gaussians(atoms, max(min(_MOST_KERNELS, most), 2))
+    degree = 2 if atoms.shape[1] <= _MOST_QUADRATIC_COORDINATES else 1
+    candidates = Composition(Polynomial(atoms, degree, family="hermite") + gaussians, embed)
+
     values = jax.vmap(candidates)(pool.points)
     mass = values.T @ (pool.weights[:, None] * values)
-    stiffness = Wasserstein(space.base).moment_gamma(candidates, pool)
-    sizes, axes = jnp.linalg.eigh(mass + safe_divide(mass.trace(), stiffness.trace()) * stiffness)
-    whitening = axes * jax.lax.rsqrt(jnp.abs(sizes) + 1e-5 * sizes[-1])
-    count = max(_LEAST_MOMENTS, 2 * pool.points[0].size)
-    smoothest = whitening @ jnp.linalg.eigh(whitening.T @ mass @ whitening)[1][:, -count:]
-    energies = jnp.sum(smoothest * (space.moment_gamma(candidates, pool) @ smoothest), axis=0)
-    coefficients = smoothest * jax.lax.rsqrt(nonzero(energies + 1e-4 * energies.max()))
-    return Composition(Linear(jax.lax.stop_gradient(coefficients)), candidates)
+    polynomials = len(mass) - len(gaussians.width)
+    hidden = _HIDDEN_ENERGY * jnp.pad(gaussians.width**-2, (polynomials, 0)) * jnp.diag(mass)
+    stiffness = Wasserstein(space.base).moment_gamma(candidates, pool) + jnp.diag(hidden)
+    modes = _lowest_modes(mass, stiffness)
+    coefficients = jnp.hstack([jnp.eye(len(mass), polynomials, dtype=mass.dtype), modes])
+
+    terms = zip(space.rates, (stiffness, mass), strict=True)
+    gamma = sum(rate**2 * form for rate, form in terms if rate is not None)
+    energies = jnp.sum(coefficients * (gamma @ coefficients), axis=0)
+    # The first mode is nearly constant, and would be scaled up without bound.
+    energies = energies.at[polynomials:].add(1e-4 * energies[polynomials:].max())
+    scaled = Linear(safe_divide(coefficients, safe_sqrt(energies)))
+    return Composition(scaled, candidates), modes.shape[1]
 
 
-def _kernels(atoms: Array) -> Callable:
-    center, spread = mean_and_spread(atoms)
-    radius = nonzero(safe_norm(spread))
-    centers, gaps = spread_centers(atoms, min(_KERNELS, len(atoms)), radius)
+def _lowest_modes(mass: Array, stiffness: Array) -> Float[Array, "n modes"]:
+    total = mass + safe_divide(mass.trace(), stiffness.trace()) * stiffness
+    sizes, axes = jnp.linalg.eigh(total)
+    whitening = axes * jax.lax.rsqrt(nonzero(jnp.abs(sizes) + 1e-5 * sizes[-1]))
+    return whitening @ jnp.linalg.eigh(whitening.T @ mass @ whitening)[1][:, -_MOST_MODES:]
+
+
+def _gaussians(atoms: Float[Array, "m d"], count: int) -> Radial:
+    radius = nonzero(safe_norm(mean_and_spread(atoms)[1]))
+    centers, gaps = spread_centers(atoms, count, radius)
     # Farthest points lie on the rims of clusters. Lloyd's steps move them inside.
     for _ in range(2):
         nearest = jnp.argmin(jax.vmap(Radial(centers, radius).squared_radii)(atoms), axis=1)
-        shifts = jax.ops.segment_sum(atoms - centers[nearest], nearest, len(centers))
-        centers += safe_divide(shifts, jnp.bincount(nearest, length=len(centers))[:, None])
-    width = radius * jnp.minimum(_KERNEL_WIDTH * least_gap(gaps), _WIDEST_KERNEL)
-    affine = Constant() + Linear(jnp.eye(len(center), dtype=center.dtype) / radius, center=center)
-    return affine + Radial(centers, width)
+        shifts = jax.ops.segment_sum(atoms - centers[nearest], nearest, count)
+        centers += safe_divide(shifts, jnp.bincount(nearest, length=count)[:, None])
+    spacing = nonzero(gaps[-max(count // 4, 1) :].mean())
+    return Radial(centers, radius * jnp.minimum(_KERNEL_WIDTH * spacing, _WIDEST_KERNEL))
 
 
 def _pooled(x: Measure) -> Measure:

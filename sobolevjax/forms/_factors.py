@@ -98,7 +98,7 @@ class Grams(Factors):
         self.mean = problem.center + drift
         self.covariance = mirror(second) - jnp.outer(drift, drift)
         self.stiffness, self.gradient_load = mirror(square), load.T
-        self.label_mean = problem.labeled.weights @ problem.targets(problem.labeled)
+        self.label_mean = problem.label_mean
         self.label_covariance = first[:q].T - jnp.outer(drift, self.label_mean)
 
     def diagonals(self) -> tuple[Array, Array]:
@@ -136,23 +136,39 @@ class Roots(Factors):
     """The triangular factors of [L y] and [J g]."""
 
     precise: ClassVar[bool] = True
-    values: Float[Array, "n n+q"]
+    values: Float[Array, "n+1 n+q"]
     slopes: Float[Array, "n n+q"]
+    updates: Float[Array, ""]  # how many factorisations have left their rounding errors
     unit: Float[Array, " n"]
     leeway: float = eqx.field(static=True)  # by which a column may stay smaller than the largest
 
     def __init__(self, problem: LeastSquares, *, flat: Any = False) -> None:
         n, q = len(problem.unit), len(problem.label_offset)
 
-        def add(root: Array, block: Rows) -> Array:
-            zeros = jnp.zeros((len(block.rows), q), root.dtype)
-            targets = zeros if block.targets is None else block.targets
-            rows = block.roots[:, None] * jnp.hstack([block.rows, targets])
-            return jnp.linalg.qr(jnp.vstack([root, rows]), mode="r")[:n]
+        def add(state: tuple[Array, Array], rows: Array) -> tuple[Array, Array]:
+            root, updates = state
+            return jnp.linalg.qr(jnp.vstack([root, rows]), mode="r")[: len(root)], updates + 1
 
-        empty = jnp.zeros((n, n + q), problem.unit.dtype)
-        self.values = fold_values(problem, add, empty)
-        self.slopes = unless(flat, lambda: fold_slopes(problem, add, empty, thorough=True), empty)
+        def add_values(state: tuple[Array, Array], block: Any) -> tuple[Array, Array]:
+            rows = jnp.hstack([block.rows, block.targets]) - center
+            return add(
+                state, block.roots[:, None] * jnp.pad(rows, ((0, 0), (1, 0)), constant_values=1)
+            )
+
+        def add_slopes(state: tuple[Array, Array], block: Rows) -> tuple[Array, Array]:
+            zeros = jnp.zeros((len(block.rows), q), center.dtype)
+            targets = zeros if block.targets is None else block.targets
+            return add(state, block.roots[:, None] * jnp.hstack([block.rows, targets]))
+
+        # Centred behind a column of ones, a large common offset stays out of the rounding errors.
+        center = jnp.append(problem.center, problem.label_mean)
+        empty = jnp.zeros((n + 1, 1 + n + q), center.dtype)
+        root, updates = fold_values(problem, add_values, (empty, jnp.zeros((), center.dtype)))
+        self.values = root[:, 1:] + root[:, :1] * center
+        start = empty[1:, 1:], updates
+        self.slopes, self.updates = unless(
+            flat, lambda: fold_slopes(problem, add_slopes, start, thorough=True), start
+        )
         # Columns of equal norm resolve the most. Unscaled ones give the least-norm minimiser, which
         # matters when neither the samples nor a ridge determine it.
         self.unit, self.leeway = problem.unit, 1e3 if len(problem.labeled.weights) < n else 1.0
@@ -179,7 +195,8 @@ class Roots(Factors):
         scale = safe_divide(1, jnp.minimum(jnp.where(ridge.any(), 1, self.leeway) * norms, largest))
         root *= scale
         # Singular values below this are rounding errors of the QR factorisation.
-        cutoff = jnp.finfo(root.dtype).eps * (2 * jnp.sqrt(_squared_norm(root)) + n**0.5)
+        roundings = 2 * jnp.sqrt(_squared_norm(root)) + n**0.5 + 2 * jnp.sqrt(self.updates)
+        cutoff = jnp.finfo(root.dtype).eps * roundings
 
         def truncated() -> tuple[Array, Array]:
             left, singular, right = jnp.linalg.svd(root)
@@ -187,7 +204,7 @@ class Roots(Factors):
             return t, t @ (left.T @ targets)
 
         inverse = inverse_triangle(root)
-        regular = _squared_norm(cutoff * inverse) < 1
+        regular = (jnp.abs(cutoff * inverse) < 1).all() & (_squared_norm(cutoff * inverse) < 1)
         solution = jax.scipy.linalg.solve_triangular(root, targets)
         t, solution = unless(regular, truncated, (inverse, solution))
         return Whitening(scale[:, None] * t, scale[:, None] * solution, 0 * ridge, jnp.array(True))

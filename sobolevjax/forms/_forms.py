@@ -2,14 +2,13 @@
 
 from typing import NamedTuple, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from sobolevjax.forms._linalg import gram_noise
 from sobolevjax.spaces._checks import as_array, as_nonnegative
-from sobolevjax.spaces._compile import compiled
+from sobolevjax.spaces._compile import Module, compiled
 from sobolevjax.spaces._numerics import safe_divide, safe_sqrt
 
 
@@ -23,7 +22,7 @@ class Eigenpairs(NamedTuple):
     eigenvectors: Float[Array, "n n"]
 
 
-class Forms(eqx.Module):
+class Forms(Module):
     """The mass matrix M and the stiffness matrix D of a basis f₁, ..., fₙ.
 
     Rounding hides the directions in which these matrices are smaller than about 1e-6 of their

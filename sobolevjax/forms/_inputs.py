@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from sobolevjax.bases._basis import size
 from sobolevjax.bases._indices import require_size
-from sobolevjax.spaces import Space
+from sobolevjax.bases._scales import subsample
+from sobolevjax.spaces import Euclidean, Space
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_nonnegative, is_traced, require
 
@@ -18,12 +20,23 @@ def as_data(space: Space, x: Any, name: str) -> Any:
     """A non-empty batch of points of `space`."""
     if not isinstance(space, Space):
         raise ValueError(
-            f"space must be a space, such as spaces.Euclidean(2), but is {type(space).__name__}"
+            f"space must be a space, such as spaces.Euclidean(2), but is {space!r:.60}"
         )
-    x = space.as_batch(x, name)
-    if batches.length(x) == 0:
+    batch = space.as_batch(x, name)
+    if batches.length(batch) == 0:
         raise ValueError(f"{name} has no points")
-    return x
+    if isinstance(space, Euclidean) and not isinstance(x, jax.Array) and not is_traced(x, batch):
+        _require_resolved(np.asarray(x, float).reshape(batch.shape), batch.dtype, name)
+    return batch
+
+
+def _require_resolved(x: np.ndarray, dtype: np.dtype, name: str) -> None:
+    """Refuse coordinates, such as timestamps, whose differences rounding would wipe out."""
+    x = x[subsample(len(x), 4096)]
+    spread, size = np.ptp(x, axis=0), np.abs(x).max(axis=0)
+    lost = np.abs(x - x.astype(dtype)).max(axis=0) > spread / 100
+    cause = f"varies by only {{}}, too little for {dtype} at its size; subtract its mean"
+    require(~lost | (spread <= 1e-12 * size), f"column {name}.T", cause, spread)
 
 
 def as_weights(weights: Any, count: int) -> Array | None:

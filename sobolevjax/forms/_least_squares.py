@@ -89,6 +89,14 @@ class LeastSquares(eqx.Module):
         """All samples over which D averages."""
         return [samples for samples in (self.labeled, self.unlabeled) if samples is not None]
 
+    @property
+    def label_mean(self) -> Float[Array, " q"]:
+        return self.labeled.weights @ self.targets(self.labeled)
+
+    @property
+    def label_variance(self) -> Float[Array, " q"]:
+        return self.labeled.weights @ (self.targets(self.labeled) - self.label_mean) ** 2
+
     def reweighted(self, factors: Float[Array, " N"]) -> Self:
         """The problem in which the weight of each label is multiplied by its factor."""
         weights = factors * self.labeled.weights
@@ -190,6 +198,7 @@ class Data(NamedTuple):
         count = len(self.y)
         dtype = jnp.result_type(*jax.tree.leaves((self.x, self.y, self.weights, self.gradients)))
         weights = jnp.ones(count, dtype) if self.weights is None else self.weights.astype(dtype)
+        weights /= jnp.abs(weights).max()
         weights /= weights.sum()
         extra = 0 if self.unlabeled is None else batches.length(self.unlabeled)
         gradients = jax.tree.map(

@@ -1,10 +1,12 @@
 """The basis of a fit that was given none."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from sobolevjax.bases._default import SMOOTHNESSES, default_family, default_size
+from sobolevjax.bases._default import default_candidates, default_size, default_variants
 from sobolevjax.bases._scales import subsample
 from sobolevjax.forms._factors import Grams
 from sobolevjax.forms._least_squares import Data
@@ -17,25 +19,26 @@ _FUNCTIONS_PER_GRADIENT = 2
 
 
 def with_default_basis(data: Data, folds: Array | None, *, tune: bool) -> Data:
-    """`data` with `bases.default`, of the smoothness that cross-validates best if `tune`."""
+    """`data` with `bases.default`, in the variant that cross-validates best if `tune`."""
     return data._replace(basis=_default_basis(data, folds, tune))
 
 
 @compiled
-def _default_basis(data: Data, folds: Array | None, tune: bool) -> object:
+def _default_basis(data: Data, folds: Array | None, tune: bool) -> Callable:
     samples = [x for x in (data.x, data.unlabeled) if x is not None]
     extra = 0 if data.gradients is None else _FUNCTIONS_PER_GRADIENT * len(data.y)
     n = default_size(data.space, sum(map(batches.length, samples)) + extra, with_ridge=tune)
-    family = default_family(data.space, samples, n)
+    variants = default_variants(data.space)
+    candidates = default_candidates(data.space, samples, n, variants if tune else variants[:1])
     if not tune:
-        return family(jnp.array(0))
+        return batches.take(candidates, 0)
 
     index = subsample(len(data.y), _MOST_PILOT_SAMPLES)
     *labeled, folds = batches.take((data.x, data.y, data.weights, data.gradients, folds), index)
 
-    def error(smoothness: Array) -> Array:
-        problem = jax.lax.stop_gradient(Data(data.space, family(smoothness), *labeled)).problem()
+    def error(basis: Callable) -> Array:
+        problem = jax.lax.stop_gradient(Data(data.space, basis, *labeled)).problem()
         flat = data.gradients is None
-        return choose(problem, Grams(problem, flat=flat), None, folds, lines=1 if flat else 2).error
+        return choose(problem, Grams(problem, flat=flat), None, folds, lines=1 if flat else 2).score
 
-    return family(jnp.argmin(jax.lax.map(error, jnp.arange(SMOOTHNESSES))))
+    return batches.take(candidates, jnp.argmin(jax.lax.map(error, candidates)))

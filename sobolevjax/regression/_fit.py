@@ -55,7 +55,7 @@ def fit(
         x: a batch of N points of `space`.
         y: labels (N,), or (N, q) for vectors.
         basis: any function from one point to Rⁿ. By default `bases.default`, whose
-            smoothness is cross-validated if `lam` is.
+            shape is cross-validated if `lam` is.
         lam: λ ≥ 0, or a vector of p values that share one assembly. By default it is chosen by
             cross-validation.
         ridge: by default 0 if `lam` is given, and chosen along with it otherwise. It spares the

@@ -11,9 +11,10 @@ from jaxtyping import Array, Float, Int
 from sobolevjax.spaces import Space
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import is_traced
+from sobolevjax.spaces._compile import Module
 
 
-class Fit(eqx.Module):
+class Fit(Module):
     """The function g = Σᵢ coefficients[i] basisᵢ, clipped to [−bound, bound].
 
     Call it on one point, as with any function on `space`, or use `predict` on a batch. A value has

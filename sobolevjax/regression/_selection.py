@@ -34,6 +34,7 @@ class Choice(NamedTuple):
     lam: Float[Array, ""]
     ridge: Float[Array, ""]
     error: Float[Array, ""]
+    score: Float[Array, ""]  # what was minimised: the errors of the outputs over their variances
     sound: Bool[Array, ""]  # whether every factorisation on the way held
 
 
@@ -73,12 +74,13 @@ def choose(
                 return _errors(problem, arguments[0], rows, anchor, vary_lam, leave_out=False)
 
             errors = jax.lax.map(fold_errors, (others, jnp.arange(FOLDS))).sum(axis=0)
+        scores = (1 / nonzero(problem.label_variance)) @ errors
         # Ties, as for constant labels, go to the strongest penalty.
-        best = len(errors) - 1 - jnp.argmin(errors[::-1])
+        best = len(scores) - 1 - jnp.argmin(scores[::-1])
         multiple = jnp.asarray(_MULTIPLES, anchor.dtype)[best]
         lam, ridge = anchor * jnp.where(jnp.stack([vary_lam, ~vary_lam]), multiple, 1)
-        error = errors[best] / nonzero(held.roots @ held.roots)
-        return Choice(lam, ridge, error, ~jnp.isnan(errors).any())
+        error = errors[:, best].mean() / nonzero(held.roots @ held.roots)
+        return Choice(lam, ridge, error, scores[best], ~jnp.isnan(errors).any())
 
     if ridge is not None:
         return search(jnp.array(True), jnp.stack([lam_anchor, ridge.astype(mass.dtype)]))
@@ -90,13 +92,12 @@ def choose(
             [best.lam, jnp.minimum(10 * best.ridge, ridge_anchor)],  # then the ridge again
         ]
         choice = search(step == 1, jnp.array(anchors)[step])
-        better = jax.tree.map(partial(jnp.where, choice.error <= best.error), choice, best)
+        better = jax.tree.map(partial(jnp.where, choice.score <= best.score), choice, best)
         return better._replace(sound=choice.sound & best.sound)
 
     zero = jnp.zeros_like(ridge_anchor)
-    return jax.lax.fori_loop(
-        0, lines, improve, Choice(zero, ridge_anchor, zero + jnp.inf, zero == 0)
-    )
+    start = Choice(zero, ridge_anchor, zero + jnp.inf, zero + jnp.inf, zero == 0)
+    return jax.lax.fori_loop(0, lines, improve, start)
 
 
 def _errors(
@@ -107,7 +108,7 @@ def _errors(
     vary_lam: Array,
     *,
     leave_out: bool,
-) -> Float[Array, " candidates"]:
+) -> Float[Array, "q candidates"]:
     """The weighted squared error on `held`, for each multiple of one of the penalties `anchor`."""
     lam, ridge = anchor[0], anchor[1] * problem.ridge_weights
     t, _, shift, _ = factors.whiten(lam, ridge)
@@ -127,16 +128,13 @@ def _errors(
     inverse = 1 / jnp.maximum(pivots, _MULTIPLES[0] / 10)
     lams = lam * jnp.where(vary_lam, multiples, 1)
 
-    def add_output(total: Array, output: tuple[Array, Array, Array]) -> tuple[Array, None]:
+    leverage = weights[:, None] * (rows**2 @ inverse) if leave_out else jnp.zeros((1, 1), t.dtype)
+    gains = weights[:, None] / (1 - jnp.minimum(leverage, _MOST_LEVERAGE)) ** 2
+
+    def output_errors(output: tuple[Array, Array, Array]) -> Array:
         values, gradients, targets = output
         predictions = rows @ ((values[:, None] + gradients[:, None] * lams) * inverse)
-        return total + (predictions - targets[:, None]) ** 2, None
+        return jnp.sum(gains * (predictions - targets[:, None]) ** 2, axis=0)
 
-    outputs = (values.T, gradients.T, held.targets.T)
-    start = jnp.zeros((len(rows), len(multiples)), t.dtype)
-    squares = jax.lax.scan(add_output, start, outputs)[0] / held.targets.shape[1]
-    if not leave_out:
-        return weights @ squares
-    leverage = weights[:, None] * (rows**2 @ inverse)
-    errors = weights @ (squares / (1 - jnp.minimum(leverage, _MOST_LEVERAGE)) ** 2)
+    errors = jax.lax.map(output_errors, (values.T, gradients.T, held.targets.T))
     return jnp.where((leverage > _MOST_LEVERAGE).any(axis=0), jnp.inf, errors)

@@ -56,8 +56,7 @@ def solve(
 ) -> tuple[Float[Array, "n p q"], Bool[Array, ""]]:
     """The minimiser for each (λ, ρ) and whether it was reached. Derivatives are implicit."""
     of_misfit, of_spread = _tolerances(problem)
-    weights, targets = problem.labeled.weights, problem.targets(problem.labeled)
-    variance = nonzero(weights @ (targets - weights @ targets) ** 2)
+    variance = nonzero(problem.label_variance)
 
     def tolerance(objective: Array) -> Array:
         return jnp.minimum(of_misfit**2 * objective, of_spread**2 * variance)

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from sobolevjax.spaces._compile import as_module
+from sobolevjax.spaces._compile import Module, as_module
 from sobolevjax.spaces.measures._measure import Measure
 
 
-class Cylinder(eqx.Module):
+class Cylinder(Module):
     """u(μ) = outer(∫ inner dμ) (Fornasier and Sodini, equation 2.5).
 
     `space.gradient(u, mu)` gives its horizontal and vertical gradients on the atoms of μ.

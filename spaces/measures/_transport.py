@@ -1,7 +1,7 @@
 """The result of transport between measures or batches, and its derivatives."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import equinox as eqx
 import jax
@@ -108,7 +108,21 @@ def _optimal_cost_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
         rows = problem.pairs_per_chunk(mus, nus)
         return map_pairs(problem.envelope, mus, nus, primals[3], rows=rows)
 
-    return optimal_cost(*primals), jax.jvp(envelopes, primals[:3], tangents[:3])[1]
+    return optimal_cost(*primals), jax.jvp(envelopes, _once(primals[:3]), tangents[:3])[1]
+
+
+@jax.custom_jvp
+def _once(arguments: Any) -> Any:
+    """The identity. An envelope has the cost's first derivatives only, so this refuses a second."""
+    return arguments
+
+
+@_once.defjvp
+def _once_jvp(primals: tuple, tangents: tuple) -> NoReturn:
+    raise TypeError(
+        "a transport cost has no second derivative here, and its gradient no first one; to treat "
+        "the gradient as a constant, apply jax.lax.stop_gradient to the measures"
+    )
 
 
 @compiled
@@ -120,6 +134,7 @@ def _for_each_pair(function: Callable, t: Transport) -> Any:
 
 
 def _gradient(t: Transport, mu: Measure, nu: Measure, solution: Solution) -> MeasureGradient:
+    t, mu, nu = _once((t, mu, nu))
     return t._space.gradient(lambda moved: t._problem.envelope(moved, nu, solution), mu)
 
 

@@ -29,6 +29,29 @@ def test_units_and_offsets_do_not_matter(rng):
     assert relative_error(uneven, queries * [1e4, 1e-2], clean) < 0.05
 
 
+def test_an_outlier_or_a_large_second_output_does_not_spoil_the_rest(rng):
+    x, queries = rng.random((120, 2)), rng.random((50, 2))
+    y, truth = (np.sin(5 * points[:, 0]) * points[:, 1] for points in (x, queries))
+    y += 0.02 * rng.normal(size=120)
+    both = sj.fit(PLANE, x, np.column_stack([y, 1e4 * rng.normal(size=120)]))
+    assert np.std(both.predict(queries)[:, 0] - truth) < 0.3 * truth.std()
+    x[0, 0] = 1e4
+    assert relative_error(sj.fit(PLANE, x, y), queries, truth) < 0.15
+
+
+@pytest.mark.parametrize(("atoms", "d"), [(1, 2), (50, 10)])
+def test_the_moments_of_scattered_clouds_are_learned(rng, atoms, d):
+    points = 0.3 * rng.normal(size=(200, atoms, d)) + rng.normal(size=(200, 1, d))
+    space, x, y = (
+        spaces.Wasserstein(spaces.Euclidean(d)),
+        spaces.Measure(points),
+        points.mean(1)[:, 0],
+    )
+    fit = sj.fit(space, x[:100], y[:100])
+    assert relative_error(fit, x[100:], y[100:]) < 0.2
+    assert np.median(x[100:].map(lambda mu: space.gamma(fit, fit, mu))) == pytest.approx(1, abs=0.3)
+
+
 def test_degenerate_data(rng):
     x, y = rng.random((120, 2)), rng.normal(size=120)
     assert_allclose(sj.fit(PLANE, x, np.full(120, 7.5)).predict(x[:50]), 7.5)

@@ -13,16 +13,18 @@ from tests.examples import MEASURE_SPACES, PLANE, PROBLEMS, ridge, waves
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
-def test_every_path_solves_the_normal_equations(rng, float64, name):
+def test_every_path_minimises_the_functional(rng, float64, name):
     space, basis, x = reference.cast(PROBLEMS[name](rng, 80), np.float64)
     y, weights = rng.normal(size=80), rng.random(80)
     fit = sj.fit(space, x, y, basis, 0.03, weights=weights)
-    values = reference.rows(space, basis, x)[0]
-    mass, stiffness = reference.forms(space, basis, x, weights)
-    w = np.linalg.solve(mass + 0.03 * stiffness, values.T @ (weights * y) / weights.sum())
+    values, slopes = reference.rows(space, basis, x)
+    roots = np.sqrt(weights / weights.sum())
+    slopes = (roots[:, None, None] * slopes).reshape(-1, values.shape[1])
+    stack = np.vstack([roots[:, None] * values, 0.03**0.5 * slopes])
+    w = np.linalg.lstsq(stack, np.pad(roots * y, (0, len(slopes))))[0]
     assert_allclose(fit.predict(x), values @ w, atol=1e-6)
     assert_allclose(values @ fit.coefficients, values @ w, atol=1e-6)
-    assert_allclose(fit.energy, w @ stiffness @ w, 1e-5)
+    assert_allclose(fit.energy, np.sum((slopes @ w) ** 2), 1e-5)
     assert fit.ridge == 0
 
 

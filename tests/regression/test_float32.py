@@ -82,3 +82,25 @@ def test_more_functions_than_samples_give_the_least_norm(rng, lam):
     values, slopes = reference.rows(LINE, cosines, x)
     w = np.linalg.pinv(np.vstack([values, lam**0.5 * slopes[:, 0]]), 1e-12) @ np.pad(y, (0, 12))
     assert_allclose(sj.fit(LINE, x, y, cosines, lam).coefficients, w, atol=1e-4 * np.abs(w).max())
+
+
+@pytest.mark.parametrize("count", [1000, 20_000])
+def test_a_plain_linear_basis_far_from_the_origin(rng, count):
+    x = np.float32(rng.normal(size=(count, 2)) + 1e4)
+    fit = sj.fit(PLANE, x, (x - 1e4) @ [1, -2], lambda x: jnp.append(1, x), 0.0)
+    assert_allclose(fit.coefficients, [1e4, 1, -2], 1e-3)
+
+
+def test_a_repeated_function_is_dropped_after_many_updates(rng):
+    def repeated(mu):
+        moments = mu.weights @ mu.points ** jnp.arange(5)
+        return jnp.append(
+            moments, jnp.stack([moments[1] ** 2, mu.weights @ mu.weights, moments[1]])
+        )
+
+    grid, weights = np.linspace(0, 1, 30), rng.dirichlet(np.full(30, 0.3), 4000)
+    space = spaces.HellingerKantorovich(LINE, scale=0.5)
+    fit = sj.fit(
+        space, spaces.Measure(grid, weights), np.sin(9 * weights @ grid), repeated, [0.1, 1]
+    )
+    assert_allclose(fit.coefficients[:, 1], fit.coefficients[:, -1], 1e-3)

@@ -37,6 +37,7 @@ def test_data_as_users_hold_it(x, y):
         ({"x": np.where(X == 5, 1e60, X)}, r"x\[5, 1\] is 1e\+60"),
         ({"x": np.ma.masked_equal(X, 5)}, r"x\[5, 1\] is masked"),
         ({"x": pd.DataFrame({"a": Y, "b": list("abcdef")})}, "x is not a rectangular array of num"),
+        ({"x": X + np.array([0, 1.7e9])}, r"x.T\[1\] varies by only 5, too little for float32"),
         ({"y": Y[:5]}, r"y has shape \(5,\), but must have one row for each of 6"),
         ({"y": np.where(Y == 5, np.inf, Y)}, r"y\[3\] is inf"),
         ({"y": 1j * Y}, "y is complex"),

@@ -79,6 +79,15 @@ def test_a_network_is_a_basis_that_can_be_returned_from_jit(rng):
     assert_allclose(fit.predict(x), reference.predictions(PLANE, network, x, y, 0.1, x), atol=1e-4)
 
 
+def test_spaces_bases_and_fits_can_be_given_to_jit_as_they_are(rng):
+    sphere, basis, x = PROBLEMS["sphere"](rng, 20)
+    for y in rng.normal(size=(2, 20)):
+        fit = sj.fit(sphere, x, y, basis, 0.1)
+        assert_allclose(jax.jit(fit)(x[3]), jax.jit(fit.predict)(x)[3], atol=1e-5)
+        assert_allclose(jax.jit(fit)(x[3]), jax.jit(basis)(x[3]) @ fit.coefficients, atol=1e-5)
+    assert_allclose(jax.jit(sphere.distance)(x[0], -x[0]), np.pi, 1e-6)
+
+
 def test_failure_under_jit_raises_or_is_reported():
     x, y = np.eye(2), np.array([[0, 1], [0, np.nan]])
 

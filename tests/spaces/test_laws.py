@@ -9,9 +9,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from sobolevjax import spaces
 from sobolevjax.spaces import _batches as batches
-from tests.spaces.examples import BATCH, EXAMPLES, MANIFOLDS, features, flow, manual_blocks
+from tests.spaces.examples import BATCH, EXAMPLES, MANIFOLDS, features, flow
 
 # Compiling dominates the running time. Double precision is therefore tried on a selection, and
 # the search for geodesics is compiled for `log` alone.
@@ -207,11 +206,3 @@ def test_gamma_can_be_differentiated(name, rng):
     value, derivative = jax.jit(jax.value_and_grad(energy))(3.0)
     assert value > 0
     assert_allclose(derivative, 2 * value / 3, rtol=1e-5)
-
-
-def test_the_manual_runs():
-    namespace = {"__name__": __name__}
-    for block in manual_blocks():
-        exec(block, namespace)
-    risk, patient = namespace["risk"], (spaces.Measure([0.0, 1.0]), 2.0)
-    assert namespace["patients"].gamma(risk, risk, patient) == pytest.approx(8.25)

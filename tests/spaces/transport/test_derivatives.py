@@ -124,3 +124,17 @@ def test_a_second_call_compiles_nothing(caplog):
     with jax.log_compiles():
         work(2)
     assert "Compiling" not in caplog.text
+
+
+def test_a_second_derivative_is_refused_rather_than_wrong():
+    space = Hellinger(LINE)
+
+    def solved(weights):
+        return space.transport(Measure([0, 1], weights), Measure([0, 1], [1, 1]))
+
+    for derivative in (
+        jax.hessian(lambda weights: solved(weights).cost),
+        jax.jacobian(lambda weights: solved(weights).gradient.vertical),
+    ):
+        with pytest.raises(TypeError, match="no second derivative"):
+            derivative(np.array([4.0, 1.0]))

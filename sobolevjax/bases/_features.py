@@ -1,0 +1,88 @@
+"""Maps from any space to Rᵏ, adapted to data, on which the default basis is radial."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from sobolevjax.bases._basis import Basis
+from sobolevjax.bases._moments import inner_functions
+from sobolevjax.bases._scales import robust_spread
+from sobolevjax.spaces import Cylinder, Euclidean, Manifold, MeasureSpace, Product, Space
+from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._numerics import safe_divide, safe_norm
+from sobolevjax.spaces._product import ProductManifold
+
+_IGNORED = 1e15  # the scale of a feature that is constant in the data
+
+
+class Features(NamedTuple):
+    """A map to Rᵏ, its values on the data, and units in which those have a radius of about 1."""
+
+    function: Callable
+    table: Float[Array, "N k"]
+    # One row for each emphasis on the modes of a measure: balanced, full, slight, next to none.
+    scales: Float[Array, "4 k"]
+
+
+def features(space: Space, x: Any) -> Features:
+    """Features of `space`, adapted to the batch `x`."""
+    if isinstance(space, Product):
+        flat = space if isinstance(space, ProductManifold) else None
+        parts = list(map(features, space.factors, flat.split(x) if flat else x))
+        function: Callable = (
+            _Embedding(flat) if flat else _Factorwise(tuple(part.function for part in parts))
+        )
+        scales = jnp.hstack([part.scales for part in parts]) * len(parts) ** 0.5
+        return Features(function, jnp.hstack([part.table for part in parts]), scales)
+
+    function, modes = _feature_map(space, x)
+    table = batches.evaluate(function, x)
+    spread = robust_spread(table)
+    if isinstance(space, Euclidean):
+        emphases = jnp.tile(safe_divide(1, spread), (4, 1))
+    else:
+        # Polynomial moments follow where a measure lies, and modes its shape. On widely scattered
+        # clouds the modes would drown the rest.
+        is_mode = np.arange(len(spread)) >= len(spread) - modes
+        ratio = safe_divide(safe_norm(spread * ~is_mode), safe_norm(spread * is_mode))
+        balanced = jnp.clip(ratio / 2, 0.05, 1)
+        factors = jnp.stack([balanced, jnp.ones_like(balanced), balanced / 3, balanced / 100])
+        emphases = jnp.where(is_mode, factors[:, None], 1)
+    radii = jax.vmap(safe_norm)(emphases * spread)[:, None]
+    scales = safe_divide(radii, emphases)
+    return Features(function, table, jnp.where(scales > 0, scales, _IGNORED))
+
+
+def has_modes(space: Space) -> bool:
+    """Whether the rows of `Features.scales` differ."""
+    factors = space.factors if isinstance(space, Product) else ()
+    return isinstance(space, MeasureSpace) or any(map(has_modes, factors))
+
+
+def _feature_map(space: Space, x: Any) -> tuple[Callable, int]:
+    if isinstance(space, MeasureSpace):
+        inner, modes = inner_functions(space, x, _Embedding(space.base))
+        return Cylinder(jnp.asarray, inner), modes
+    return _Embedding(space) if isinstance(space, Manifold) else _flatten, 0
+
+
+class _Embedding(Basis):
+    manifold: Manifold
+
+    def __call__(self, x: Array) -> Float[Array, " k"]:
+        return self.manifold.embed(x)
+
+
+class _Factorwise(Basis):
+    parts: tuple[Callable, ...]
+
+    def __call__(self, x: tuple) -> Float[Array, " k"]:
+        return jnp.concatenate([part(point) for part, point in zip(self.parts, x, strict=True)])
+
+
+def _flatten(x: Any) -> Float[Array, " k"]:
+    return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(x)])
