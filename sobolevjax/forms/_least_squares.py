@@ -124,22 +124,21 @@ class LeastSquares(eqx.Module):
     def residual(
         self, w: Float[Array, "n p q"], lam: Float[Array, " p"], ridge: Float[Array, " p"]
     ) -> tuple[Float[Array, "n p q"], Float[Array, "p q"]]:
-        """b − (M + λD + ρI)w for p values of λ and ρ, and the value of the objective.
+        """b − (M + λD + ρI)w for p values of λ and ρ, and |Lw − y|².
 
         The misfit is formed sample by sample, which is what keeps the accuracy of a QR solve.
         """
 
         def objective(w: Array, samples: Samples) -> tuple[Array, Array]:
             misfit, energy = self._losses(w, samples)
-            losses = misfit + lam[:, None] * energy
-            return -losses.sum() / 2, losses
+            return -jnp.sum(misfit + lam[:, None] * energy) / 2, misfit
 
         def step(total: Any, samples: Samples, fresh: Array) -> Any:
             terms = jax.grad(objective, has_aux=True)(w, samples.masked(fresh))
             return jax.tree.map(jnp.add, total, terms)
 
         shrinkage = self.ridge_weights[:, None, None] * ridge[:, None] * w
-        return self._fold(step, (-shrinkage, jnp.sum(w * shrinkage, 0)), w)
+        return self._fold(step, (-shrinkage, jnp.zeros_like(w[0])), w)
 
     def energy(self, w: Float[Array, "n p q"]) -> Float[Array, "p q"]:
         """wᵀDw."""

@@ -23,6 +23,7 @@ class Preconditioner(NamedTuple):
     transform: Float[Array, "p n n"]
     diagonal: Float[Array, "p n"]
     guess: Float[Array, "p n q"]
+    penalty: Float[Array, "p q"]  # ρ|w|² + λ wᵀDw for the guess w
     final: Bool[Array, " p"]  # whether the guess is as accurate as rounding allows
     resolved: Bool[Array, " p"]  # whether the factors were accurate enough for this system
     penalized: Bool[Array, " p"]  # whether λ and ρ, more than rounding, are what tames the guess
@@ -38,14 +39,15 @@ def precondition(
     def factorise(penalties: tuple[Array, Array]) -> Preconditioner:
         lam, ridge = penalties[0], penalties[1] * problem.ridge_weights
         t, w, shift, resolved = factors.whiten(lam, ridge)
-        penalty = jnp.sum(ridge @ w**2) + lam * jnp.trace(factors.project(w).stiffness)
+        penalty = ridge @ w**2 + lam * jnp.diag(factors.project(w).stiffness)
         return Preconditioner(
             transform=t,
             diagonal=mass + lam * stiffness + ridge,
             guess=w,
+            penalty=penalty,
             final=factors.precise & (is_cheap(problem) | (lam == 0)),
             resolved=resolved | hopeless,
-            penalized=4 * jnp.sum(shift @ w**2) < penalty,
+            penalized=4 * jnp.sum(shift @ w**2) < penalty.sum(),
         )
 
     return jax.lax.map(factorise, (lam, ridge))
@@ -62,7 +64,8 @@ def solve(
         return jnp.minimum(of_misfit**2 * objective, of_spread**2 * variance)
 
     def residual(w: Array) -> tuple[Array, Array]:
-        return problem.residual(w, lam, ridge)
+        descent, misfit = problem.residual(w, lam, ridge)
+        return descent, misfit + preconditioner.penalty
 
     def find_root(_: Callable, guess: Array) -> tuple[Array, Array]:
         if is_small(problem):  # it was solved by QR, and no iteration need be compiled
