@@ -104,11 +104,13 @@ def optimal_cost(problem: Problem, mus: Measure, nus: Measure, solutions: Soluti
 
 @optimal_cost.defjvp
 def _optimal_cost_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    *arguments, solutions = _once(primals)
+
     def envelopes(problem: Problem, mus: Measure, nus: Measure) -> Array:
         rows = problem.pairs_per_chunk(mus, nus)
-        return map_pairs(problem.envelope, mus, nus, primals[3], rows=rows)
+        return map_pairs(problem.envelope, mus, nus, solutions, rows=rows)
 
-    return optimal_cost(*primals), jax.jvp(envelopes, _once(primals[:3]), tangents[:3])[1]
+    return optimal_cost(*primals), jax.jvp(envelopes, tuple(arguments), tangents[:3])[1]
 
 
 @jax.custom_jvp
@@ -134,7 +136,7 @@ def _for_each_pair(function: Callable, t: Transport) -> Any:
 
 
 def _gradient(t: Transport, mu: Measure, nu: Measure, solution: Solution) -> MeasureGradient:
-    t, mu, nu = _once((t, mu, nu))
+    t, mu, nu, solution = _once((t, mu, nu, solution))
     return t._space.gradient(lambda moved: t._problem.envelope(moved, nu, solution), mu)
 
 
