@@ -40,7 +40,8 @@ class Fourier(Basis):
     def __call__(self, x: Float[Array, " d"]) -> Float[Array, " n"]:
         x = as_vector(x, len(self.period), self)
         # The remainder is exact, so the phases are as accurate far from the origin as near it.
-        angles = jnp.fmod(x, self.period) * (2 * math.pi / self.period)
+        period = self.period.astype(jnp.result_type(x, float))
+        angles = jnp.fmod(x, period) * (2 * math.pi / period)
         phases = jnp.matmul(self.frequencies.astype(angles.dtype), angles, precision="highest")
         waves = math.sqrt(2) * jnp.stack([jnp.cos(phases), jnp.sin(phases)], axis=1)
         return jnp.concatenate([jnp.ones(1, waves.dtype), waves.ravel()])

@@ -48,7 +48,7 @@ def inner_functions(space: MeasureSpace, x: Measure, embed: Callable) -> tuple[C
     modes = _lowest_modes(mass, stiffness)
     coefficients = jnp.hstack([jnp.eye(len(mass), polynomials, dtype=mass.dtype), modes])
 
-    terms = zip(space.rates, (stiffness, mass), strict=True)
+    terms = zip(space.rates_like(mass), (stiffness, mass), strict=True)
     gamma = sum(rate**2 * form for rate, form in terms if rate is not None)
     energies = jnp.sum(coefficients * (gamma @ coefficients), axis=0)
     # The first mode is nearly constant, and would be scaled up without bound.

@@ -125,7 +125,7 @@ def _errors(
 
     multiples = jnp.asarray(_MULTIPLES, t.dtype)
     pivots = jnp.maximum(constant, 0)[:, None] + jnp.maximum(slope, 0)[:, None] * multiples
-    inverse = 1 / jnp.maximum(pivots, _MULTIPLES[0] / 10)
+    inverse = 1 / jnp.maximum(pivots, multiples[0] / 10)
     lams = lam * jnp.where(vary_lam, multiples, 1)
 
     leverage = weights[:, None] * (rows**2 @ inverse) if leave_out else jnp.zeros((1, 1), t.dtype)

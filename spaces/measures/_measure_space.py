@@ -38,6 +38,11 @@ class MeasureSpace(Space):
     def rates(self) -> tuple[ArrayLike | None, ArrayLike | None]:
         """(h, v), with None for a term that Γ does not have."""
 
+    def rates_like(self, array: Array) -> list[Array | None]:
+        """`rates`, in the precision of `array`."""
+        dtype = jnp.result_type(array, float)
+        return [None if rate is None else jnp.asarray(rate, dtype) for rate in self.rates]
+
     def check(self, mu: Measure, name: str) -> None:
         """Raise `ValueError` if the concrete measure or batch `mu` is not in the space."""
 
@@ -100,7 +105,7 @@ class MeasureSpace(Space):
         return (self._stack_fields(horizontal.T, v.vertical) * safe_sqrt(x.weights)).ravel()
 
     def localize(self, f: Callable, x: Measure) -> tuple[Callable, Float[Array, " r"]]:
-        h, v = self.rates
+        h, v = self.rates_like(x.weights)
         atoms = len(x.weights)
         fields = (h is not None) * x.points[0].size + (v is not None)
         origin = jnp.zeros(fields * atoms, x.weights.dtype)
@@ -139,7 +144,7 @@ class MeasureSpace(Space):
 
     def _stack_fields(self, horizontal: Array, vertical: Array) -> Array:
         """Fields (d, m, ...) and (m, ...) times their rates, as far as Γ has them."""
-        fields = zip(self.rates, (horizontal, vertical[None]), strict=True)
+        fields = zip(self.rates_like(vertical), (horizontal, vertical[None]), strict=True)
         return jnp.concatenate([rate * field for rate, field in fields if rate is not None])
 
     def _displaced(self, mu: Measure, move: Array | None, change: Array | None) -> Measure:

@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -25,6 +26,18 @@ Y = np.array([1, 0, 2, 5, 3, 1])
 def test_data_as_users_hold_it(x, y):
     clean = sj.fit(PLANE, np.float32(X), np.float32(Y), waves, 0.1).predict(X)
     assert_allclose(sj.fit(PLANE, x, y, waves, 0.1).predict(x).ravel(), clean, 1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_precision_of_the_input_is_kept(float64, dtype):
+    x, y = dtype(X), dtype(Y)
+    measures = spaces.Measure(x, dtype(1 + np.eye(6)))
+    for arguments in [
+        (PLANE, x, y),
+        (PLANE, x, y, sj.bases.Fourier(2, 1), 0.1),
+        (spaces.HellingerKantorovich(PLANE, scale=2.0), measures, y),
+    ]:
+        assert jax.eval_shape(lambda a=arguments: sj.fit(*a).predict(a[1])).dtype == dtype
 
 
 @pytest.mark.parametrize(
