@@ -6,7 +6,8 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
+
+from sobolevjax.spaces._numerics import select
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -57,11 +58,9 @@ def unless(good: Any, compute: Callable[[], _R], default: _R) -> _R:
     """
     if not isinstance(good, jax.core.Tracer):
         return default if good else compute()
-
-    def merged() -> _R:
-        return jax.tree.map(functools.partial(jnp.where, good), default, compute())
-
-    return jax.lax.cond(_for_all_members(good), lambda: default, merged)
+    return jax.lax.cond(
+        _for_all_members(good), lambda: default, lambda: select(good, default, compute())
+    )
 
 
 @jax.custom_batching.custom_vmap

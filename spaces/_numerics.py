@@ -1,5 +1,8 @@
-"""Elementary functions that stay finite, with finite derivatives, at zero."""
+"""Elementary functions that stay finite at zero, and a `where` for pytrees."""
 
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
@@ -19,3 +22,8 @@ def safe_divide(x: ArrayLike, y: Array) -> Array:
 def safe_norm(x: Array) -> Array:
     """The Euclidean norm of all entries, with derivative 0 at the origin."""
     return safe_sqrt(jnp.sum(x * x))
+
+
+def select(is_first: Array, first: Any, second: Any) -> Any:
+    """One of two pytrees of the same structure."""
+    return jax.tree.map(lambda x, y: jnp.where(is_first, x, y), first, second)

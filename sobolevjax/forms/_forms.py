@@ -26,7 +26,7 @@ class Forms(Module):
     """The mass matrix M and the stiffness matrix D of a basis f₁, ..., fₙ.
 
     Rounding hides the directions in which these matrices are smaller than about 1e-6 of their
-    size in float32. `fit` and `orthogonalize` work from the samples and see down to 1e-13.
+    size in float32. `fit` and `orthogonalize` work from the samples, with the accuracy of QR.
 
     Attributes:
         mass: (n, n), the mean of fᵢ fₖ over the samples.

@@ -4,7 +4,6 @@ Along a line on which one of the two varies, a single eigendecomposition diagona
 for every candidate. Leaving one sample out divides its residual by 1 − leverage.
 """
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +16,7 @@ from sobolevjax.forms._factors import Factors
 from sobolevjax.forms._least_squares import LeastSquares
 from sobolevjax.forms._rows import value_rows
 from sobolevjax.spaces import _batches as batches
-from sobolevjax.spaces._numerics import safe_divide
+from sobolevjax.spaces._numerics import safe_divide, select
 
 FOLDS = 5
 _MOST_VALIDATION_SAMPLES = 4096
@@ -92,7 +91,7 @@ def choose(
             [best.lam, jnp.minimum(10 * best.ridge, ridge_anchor)],  # then the ridge again
         ]
         choice = search(step == 1, jnp.array(anchors)[step])
-        better = jax.tree.map(partial(jnp.where, choice.score <= best.score), choice, best)
+        better = select(choice.score <= best.score, choice, best)
         return better._replace(sound=choice.sound & best.sound)
 
     zero = jnp.zeros_like(ridge_anchor)

@@ -11,7 +11,7 @@ from sobolevjax.bases._scales import nonzero
 from sobolevjax.forms._factors import Factors
 from sobolevjax.forms._least_squares import LeastSquares
 from sobolevjax.forms._rows import is_cheap, is_small
-from sobolevjax.spaces._numerics import safe_divide
+from sobolevjax.spaces._numerics import safe_divide, select
 
 _MOST_STEPS = 200
 _CHEAP_STEP_ENTRIES = 2**20  # entries of L, below which further steps cost next to nothing
@@ -153,7 +153,7 @@ def _conjugate_gradients(
         stalled = (error <= rounding) & (old.steps > 0) & (error > old.error / 4)
         done = (error <= jnp.maximum(tolerance(objective), eps**4)) | stalled
         new = _Iterate(w, r, correction, direction, error, objective, done, old.steps + 1)
-        kept = jax.tree.map(lambda a, b: jnp.where(old.done, a, b), old[:-1], new[:-1])
+        kept = select(old.done, old[:-1], new[:-1])
         return _Iterate(*kept, new.steps)  # type: ignore[call-arg]
 
     def unfinished(state: _Iterate) -> Array:

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from sobolevjax.spaces._numerics import safe_divide
+from sobolevjax.spaces._numerics import safe_divide, select
 from sobolevjax.spaces.measures._measure import Measure
 from sobolevjax.spaces.transport._costs import GroundCost
 from sobolevjax.spaces.transport._kernels import DenseCosts, GridCosts, GridKernel
 from sobolevjax.spaces.transport._sinkhorn import Dual, Iterate, Primal, Relaxation
-from sobolevjax.spaces.transport._solution import Coupling, rounding_error, select
+from sobolevjax.spaces.transport._solution import Coupling, rounding_error
 
 _WAYPOINT_SCALINGS = 4
 

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Bool
 
+from sobolevjax.spaces._numerics import select
 from sobolevjax.spaces._status import Status
 from sobolevjax.spaces.measures._measure import Measure
 from sobolevjax.spaces.transport._balanced import (
@@ -24,7 +25,7 @@ from sobolevjax.spaces.transport._costs import ConeCost, PowerCost
 from sobolevjax.spaces.transport._grid import is_grid
 from sobolevjax.spaces.transport._kernels import Costs, DenseCosts, GridCosts
 from sobolevjax.spaces.transport._sinkhorn import Relaxation, Sinkhorn, anneal
-from sobolevjax.spaces.transport._solution import Coupling, Solution, select, widened
+from sobolevjax.spaces.transport._solution import Coupling, Solution, widened
 from sobolevjax.spaces.transport._unbalanced import SemiCoupling, UnbalancedRelaxation, capped
 
 # Shapes are static, so a pair is solved in the smallest of these parts of its arrays that holds

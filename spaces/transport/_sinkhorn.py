@@ -9,9 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from sobolevjax.spaces._checks import as_count, as_nonnegative
-from sobolevjax.spaces._numerics import safe_divide
+from sobolevjax.spaces._numerics import safe_divide, select
 from sobolevjax.spaces.transport._kernels import Costs, Kernel
-from sobolevjax.spaces.transport._solution import select
 
 _FIRST_EPSILON = 1 / 8  # of the cost of the independent coupling
 _FIRST_MOMENTUM, _MOST_MOMENTUM = 0.75, 0.98

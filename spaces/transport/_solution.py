@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from sobolevjax.spaces._numerics import select
 from sobolevjax.spaces._status import Status
 from sobolevjax.spaces.measures._measure import Measure
 from sobolevjax.spaces.transport._costs import GroundCost
@@ -69,11 +70,6 @@ class Solution(eqx.Module):
     g: Float[Array, " n"]
     status: Int[Array, ""]
     coupling: Coupling
-
-
-def select(is_first: Array, first: Any, second: Any) -> Any:
-    """One of two pytrees of the same structure."""
-    return jax.tree.map(lambda x, y: jnp.where(is_first, x, y), first, second)
 
 
 def either(is_first: Array, first: Solution, second: Solution) -> Solution:
