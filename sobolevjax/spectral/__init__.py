@@ -1,0 +1,5 @@
+"""Spectra of Laplacians, and the embeddings and distances built on them."""
+
+from sobolevjax.spectral._spectrum import Spectrum
+
+__all__ = ["Spectrum"]

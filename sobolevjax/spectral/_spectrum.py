@@ -1,0 +1,140 @@
+"""The lowest eigenpairs of a Laplacian, whatever their source."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from sobolevjax.bases._basis import Basis, intercept, localize
+from sobolevjax.spaces import Space
+from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._checks import as_count, is_traced
+from sobolevjax.spaces._compile import as_module
+
+
+class Spectrum(Basis):
+    """The k lowest eigenvalues of −Δ on `space`, and their eigenfunctions.
+
+    Call it on one point for the k eigenfunctions there, or use `transform` on a batch. They are
+    orthonormal for the probability measure, and the first is the constant 1. A spectrum is a basis
+    for `fit`.
+
+    Attributes:
+        eigenvalues: ascending, in the units of the Laplacian.
+        eigenfunctions: a function from one point to Rᵏ. If it has a method `on_batch`, then
+            `transform` calls that.
+        points, weights: a quadrature of the probability measure, such as the samples.
+        method: the name of the source.
+        volume, dim: the total Riemannian volume and the dimension, or None if unknown.
+        standard_errors: of the eigenvalues, or None.
+        next_eigenvalue: the one after the last, or None. It tells whether the last eigenspace is
+            whole.
+        components: the number of zero eigenvalues.
+        tolerance: the relative gap up to which neighbouring eigenvalues share an eigenspace.
+    """
+
+    space: Space
+    eigenvalues: Float[Array, " k"]
+    eigenfunctions: Callable
+    points: Any
+    weights: Float[Array, " N"]
+    volume: Float[Array, ""] | None
+    standard_errors: Float[Array, " k"] | None
+    next_eigenvalue: Float[Array, ""] | None
+    components: Int[Array, ""]
+    tolerance: Float[Array, ""]
+    dim: int | None = eqx.field(static=True)
+    method: str = eqx.field(static=True)
+
+    def __init__(
+        self,
+        *,
+        space: Space,
+        eigenvalues: ArrayLike,
+        eigenfunctions: Callable,
+        points: Any,
+        weights: ArrayLike,
+        method: str,
+        volume: ArrayLike | None = None,
+        dim: int | None = None,
+        standard_errors: ArrayLike | None = None,
+        next_eigenvalue: ArrayLike | None = None,
+        components: ArrayLike = 1,
+        tolerance: ArrayLike = 1e-3,
+    ) -> None:
+        self.space, self.method = space, method
+        self.eigenvalues = _on_device(eigenvalues)
+        dtype = self.eigenvalues.dtype
+        self.eigenfunctions = as_module(eigenfunctions, "eigenfunctions")
+        self.points = jax.tree.map(_on_device, points)
+        self.weights = _on_device(weights, dtype)
+        self.volume = _on_device(volume, dtype)
+        self.standard_errors = _on_device(standard_errors, dtype)
+        self.next_eigenvalue = _on_device(next_eigenvalue, dtype)
+        self.components = _on_device(components, np.int32)
+        self.tolerance = _on_device(tolerance, dtype)
+        self.dim = None if dim is None else as_count(dim, "dim")
+
+    def __call__(self, x: Any) -> Float[Array, " k"]:
+        return self.eigenfunctions(self.space.as_point(x, "x"))
+
+    def transform(self, points: Any) -> Float[Array, "N k"]:
+        """The eigenfunctions at a batch of N points, computed in bounded memory."""
+        points = self.space.as_batch(points, "points")
+        if hasattr(self.eigenfunctions, "on_batch"):
+            return self.eigenfunctions.on_batch(points)
+        return batches.evaluate(self.eigenfunctions, points)
+
+    @property
+    def multiplicities(self) -> tuple[int, ...]:
+        """The dimensions of the eigenspaces, by `tolerance`. k may cut the last one short."""
+        ends = eigenspace_ends(self.eigenvalues, self.components, self.tolerance)
+        return tuple(np.diff([0, *ends, len(self.eigenvalues)]).tolist())
+
+    def intercept(self, x: Any) -> int | None:
+        return intercept(self.eigenfunctions, x)
+
+    def localize(self, space: Space, x: Any) -> tuple[Callable, Array]:
+        return localize(self.eigenfunctions, space, x)
+
+    def __repr__(self) -> str:
+        if not eqx.is_array(self.components) or is_traced(self) or self.components.ndim:
+            return super().__repr__()
+        parts = f", components={self.components}" if int(self.components) != 1 else ""
+        return (
+            f"Spectrum(on {type(self.space).__name__}, method={self.method!r}, "
+            f"k={len(self.eigenvalues)}{parts}, eigenvalues={summary(self.eigenvalues)})"
+        )
+
+
+def eigenspace_ends(eigenvalues: ArrayLike, zeros: ArrayLike, tolerance: ArrayLike) -> np.ndarray:
+    """Each index at which an eigenspace ends and another begins. The first `zeros` values are 0."""
+    if is_traced(eigenvalues, zeros, tolerance):
+        raise ValueError(
+            "eigenspaces have sizes that depend on the eigenvalues, so they cannot be found inside "
+            "jit, vmap or grad; do this step outside, or close over the spectrum"
+        )
+    values, zeros = np.asarray(eigenvalues), np.asarray(zeros)
+    index = np.arange(1, len(values))
+    apart = np.diff(values) > np.asarray(tolerance) * np.abs(values[1:])
+    return index[(index == zeros) | ((index > zeros) & apart)]
+
+
+def summary(eigenvalues: Array, most: int = 8) -> str:
+    """The first few eigenvalues, for a repr."""
+    shown = [f"{value:.4g}" for value in np.asarray(eigenvalues)[:most]]
+    return f"[{', '.join(shown + ['…'] * (len(eigenvalues) > most))}]"
+
+
+def _on_device(value: Any, dtype: Any = None) -> Any:
+    """`value` as a JAX array. Concrete values are converted on the host, which compiles nothing."""
+    if value is None or (isinstance(value, jax.Array) and (dtype is None or value.dtype == dtype)):
+        return value
+    if is_traced(value):
+        return jnp.asarray(value, dtype)
+    with jax.ensure_compile_time_eval():
+        return jnp.asarray(np.asarray(value, dtype))
