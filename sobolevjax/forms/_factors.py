@@ -55,6 +55,10 @@ class Factors(eqx.Module):
         """The diagonals of M and D."""
 
     @abc.abstractmethod
+    def forms(self) -> tuple[Float[Array, "n n"], Float[Array, "n n"]]:
+        """M and D."""
+
+    @abc.abstractmethod
     def project(self, t: Float[Array, "n k"]) -> Projection:
         """The problem for the functions with coefficients T."""
 
@@ -103,6 +107,9 @@ class Grams(Factors):
 
     def diagonals(self) -> tuple[Array, Array]:
         return jnp.diag(self.covariance) + self.mean**2, jnp.diag(self.stiffness)
+
+    def forms(self) -> tuple[Array, Array]:
+        return self.covariance + jnp.outer(self.mean, self.mean), self.stiffness
 
     def project(self, t: Array) -> Projection:
         mean = self.mean @ t
@@ -176,6 +183,10 @@ class Roots(Factors):
     def diagonals(self) -> tuple[Array, Array]:
         n = len(self.unit)
         return jnp.sum(self.values**2, axis=0)[:n], jnp.sum(self.slopes**2, axis=0)[:n]
+
+    def forms(self) -> tuple[Array, Array]:
+        values, slopes = (root[:, : len(self.unit)] for root in (self.values, self.slopes))
+        return values.T @ values, slopes.T @ slopes
 
     def project(self, t: Array) -> Projection:
         n, k = t.shape

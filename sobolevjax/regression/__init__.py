@@ -2,5 +2,6 @@
 
 from sobolevjax.regression._fit import fit
 from sobolevjax.regression._model import Fit
+from sobolevjax.regression._record import SampleRecord
 
-__all__ = ["Fit", "fit"]
+__all__ = ["Fit", "SampleRecord", "fit"]

@@ -1,5 +1,6 @@
 """Regularised least squares on a metric measure space."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from sobolevjax.regression._default_basis import with_default_basis
 from sobolevjax.regression._inputs import as_folds, as_labels, as_penalties, as_scalar
 from sobolevjax.regression._model import Fit
 from sobolevjax.regression._plan import as_vectors, make_plan
+from sobolevjax.regression._record import record
 from sobolevjax.regression._solver import solve
 from sobolevjax.spaces import Space, Status
 from sobolevjax.spaces import _batches as batches
@@ -99,6 +101,8 @@ def fit(
         data = with_default_basis(data, folds, tune=lam is None)
 
     result = _fit(data, lam, ridge, bound, folds)
+    if basis is None:
+        result = dataclasses.replace(result, adapted=True)
     if not throw:
         return result
     if not is_traced(result.status) and result.status == Status.INVALID_INPUT:
@@ -109,7 +113,7 @@ def fit(
 @compiled
 def _fit(data: Data, lam: Any, ridge: Any, bound: Array | None, folds: Array | None) -> Fit:
     problem = data.problem()
-    choice, preconditioner = make_plan(*jax.lax.stop_gradient((problem, lam, ridge)), folds)
+    choice, preconditioner, forms = make_plan(*jax.lax.stop_gradient((problem, lam, ridge)), folds)
     if choice is not None:
         lam, ridge = choice.lam, choice.ridge if ridge is None else ridge
     lam, ridge = jnp.broadcast_arrays(lam, ridge)
@@ -133,4 +137,5 @@ def _fit(data: Data, lam: Any, ridge: Any, bound: Array | None, folds: Array | N
         status=jnp.where(valid, status, Status.INVALID_INPUT),
         _centered=coefficients.reshape(shape),
         _offset=offset.reshape(shape),
+        sample=record(data, forms),
     )

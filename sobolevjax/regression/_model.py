@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from sobolevjax.forms._cheeger import Cheeger
+from sobolevjax.regression._record import SampleRecord
 from sobolevjax.spaces import Space
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import is_traced
@@ -25,6 +27,10 @@ class Fit(Module):
         energy: the mean of Γ(g, g) over the samples, before clipping and summed over outputs.
         cv_error: the cross-validated mean squared error, or None if `lam` was given.
         status: a `spaces.Status`, which matters only with `throw=False`.
+        sample: the size of the sample, and what else `certify` needs to know of it.
+        cheeger: the `forms.Cheeger` that replaced Γ in the penalty and in `energy`, if any.
+        adapted: whether the basis was chosen on the fitting sample, as the default one is.
+        history: the course of training, if the basis was trained.
     """
 
     space: Space
@@ -38,6 +44,10 @@ class Fit(Module):
     # The mean label is added last, so that a large one does not swallow the other terms' digits.
     _centered: Array
     _offset: Array  # the mean label as the intercept's coefficient, and zeros elsewhere
+    sample: SampleRecord
+    cheeger: Cheeger | None = None
+    adapted: bool = eqx.field(static=True, default=False)
+    history: Any = None
 
     @property
     def coefficients(self) -> Float[Array, "..."]:

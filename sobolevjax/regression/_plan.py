@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 from sobolevjax.forms._factors import Factors, Grams, Roots
 from sobolevjax.forms._least_squares import LeastSquares
 from sobolevjax.forms._rows import is_small
+from sobolevjax.regression._record import recorded_forms
 from sobolevjax.regression._selection import Choice, choose
 from sobolevjax.regression._solver import Preconditioner, precondition
 from sobolevjax.spaces._compile import unless
@@ -16,6 +17,7 @@ from sobolevjax.spaces._compile import unless
 class Plan(NamedTuple):
     choice: Choice | None  # None if λ was given
     preconditioner: Preconditioner
+    forms: Float[Array, "2 n n"] | None
 
 
 def make_plan(problem: LeastSquares, lam: Any, ridge: Any, folds: Array | None) -> Plan:
@@ -23,14 +25,15 @@ def make_plan(problem: LeastSquares, lam: Any, ridge: Any, folds: Array | None) 
 
     def planned(factors: Factors, choice: Choice | None) -> Plan:
         penalties = (lam, ridge) if choice is None else (choice.lam, choice.ridge)
-        return Plan(choice, precondition(problem, factors, *as_vectors(problem, *penalties)))
+        preconditioner = precondition(problem, factors, *as_vectors(problem, *penalties))
+        return Plan(choice, preconditioner, recorded_forms(problem, factors))
 
     def from_scratch(factors: Factors) -> Plan:
         return planned(factors, choose(problem, factors, ridge, folds) if lam is None else None)
 
     if is_small(problem):
         return from_scratch(Roots(problem))
-    choice, rough = first = from_scratch(Grams(problem))
+    choice, rough, _ = first = from_scratch(Grams(problem))
 
     def by_qr() -> Plan:
         if choice is None:
