@@ -21,6 +21,7 @@ from sobolevjax.spaces.measures._measure import Measure, MeasureGradient
 from sobolevjax.spaces.measures._measure_space import MeasureSpace
 from sobolevjax.spaces.measures._transport import Transport
 from sobolevjax.spaces.measures._wasserstein import Wasserstein
+from sobolevjax.spaces.sampled._point_cloud import PointCloud
 from sobolevjax.spaces.transport._exact import Exact
 from sobolevjax.spaces.transport._sinkhorn import Sinkhorn
 
@@ -41,6 +42,7 @@ __all__ = [
     "Measure",
     "MeasureGradient",
     "MeasureSpace",
+    "PointCloud",
     "Product",
     "Sinkhorn",
     "Space",

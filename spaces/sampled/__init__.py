@@ -1,0 +1,1 @@
+"""Spaces that are known through data."""

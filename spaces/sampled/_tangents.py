@@ -1,0 +1,90 @@
+"""Tangent spaces and intrinsic dimension by local principal component analysis, on the host."""
+
+import numpy as np
+from jaxtyping import Float
+
+from sobolevjax.spaces.sampled._host import map_rows
+from sobolevjax.spaces.sampled._neighbors import Neighbors, Search, scattered
+
+_ENTRIES = 2**18  # of the neighbourhoods that are analysed at once
+_PROBES = 192
+_LEAST_PATCH, _MOST_PATCH = 16, 512
+_CLEAR_GAP = 0.08  # of the first normal variance to the last tangential one
+
+
+def local_pca(
+    points: Float[np.ndarray, "N D"], neighbors: Neighbors, dim: int
+) -> tuple[Float[np.ndarray, "M D dim"], Float[np.ndarray, "M r"]]:
+    """The first `dim` principal axes of each neighbourhood, and its variances, descending.
+
+    Weights fall to zero at the last neighbour, so that ties in distance do not matter.
+    """
+    count, size = neighbors.indices.shape
+
+    def analyse(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        distances, patches = neighbors.distances[rows], points[neighbors.indices[rows]]
+        reach = np.maximum(distances[:, -1:], 1e-150)
+        weights = 1 + 1e-9 - (distances / reach) ** 2
+        weights /= weights.sum(axis=1, keepdims=True)
+        patches = np.sqrt(weights)[..., None] * (patches - weights[:, None] @ patches)
+        if points.shape[1] <= size:
+            variances, axes = np.linalg.eigh(patches.mT @ patches)
+            return axes[..., : -dim - 1 : -1], np.maximum(variances[:, ::-1], 0)
+        variances, mixtures = np.linalg.eigh(patches @ patches.mT)
+        axes = np.linalg.qr(patches.mT @ mixtures[..., : -dim - 1 : -1]).Q
+        return axes, np.maximum(variances[:, ::-1], 0)
+
+    return map_rows(analyse, count, max(_ENTRIES // (size * points.shape[1]), 1))
+
+
+def variances_by_scale(search: Search, sizes: list[int]) -> list[Float[np.ndarray, "P r"]]:
+    """The principal variances of neighbourhoods of each size, around some scattered points."""
+    distances, indices = search.nearest(_probes(search), max(sizes))
+    # A few dozen points tell the shape of a neighbourhood of any size.
+    ranks = [np.unique(np.linspace(0, size - 1, 64).astype(int)) for size in sizes]
+    return [
+        local_pca(search.points, Neighbors(distances[:, r], indices[:, r]), 1)[1] for r in ranks
+    ]
+
+
+def dimension_and_patch(search: Search, dim: int | None = None) -> tuple[int, int]:
+    """The intrinsic dimension, unless given, and the least number of neighbours that shows it.
+
+    Neighbourhoods grow until their principal variances have a clear gap, which on noisy data takes
+    more points. If there is never a gap, the dimension is that of `growth_dimension`.
+    """
+    count, ambient = search.points.shape
+    least = min(max(min(_LEAST_PATCH, count // 3), 4), count)
+    size = least if dim is None else min(max(least, 4 * dim), count)
+    while ambient > 1 and count > 2 and (size == least or size <= min(_MOST_PATCH, count // 12)):
+        variances = variances_by_scale(search, [size])[0]
+        shares = np.median(variances / np.maximum(variances.sum(1, keepdims=True), 1e-300), axis=0)
+        flat = (shares[1:] < _CLEAR_GAP * shares[:-1]) & (np.cumsum(shares)[:-1] > 0.85)
+        found = 1 + np.flatnonzero(flat[: max(size // 4, 1)])
+        if len(found) and (dim is None or dim >= found[0]):
+            return dim or int(found[0]), size
+        size *= 2
+    if dim is None:
+        dim = min(growth_dimension(search.nearest(_probes(search), least).distances), ambient)
+    return dim, min(max(least, 4 * dim), count)
+
+
+def growth_dimension(distances: Float[np.ndarray, "M k"]) -> int:
+    """The d for which the number of neighbours grows like rᵈ, from rows of ascending distances.
+
+    Each row starts with the point itself. Whole shells are compared, so that the ties of a
+    lattice do no harm.
+    """
+    inner = max(distances.shape[1] // 4, 1)
+    ranks = np.arange(inner, distances.shape[1])
+    rows = distances[(distances[:, inner:] > 0).all(axis=1), inner:]
+    if len(ranks) < 2 or not len(rows):
+        return 1
+    # The logarithm of the j-th distance has mean ψ(j) / d plus a constant, and ψ(j) ≈ log(j − ½).
+    # On a lattice it is nearer log j, so the rank is taken halfway.
+    slope = np.polyfit(np.log(ranks - 0.25), np.log(rows).mean(axis=0), 1)[0]
+    return int(np.clip(np.rint(1 / max(slope, 1e-3)), 1, max(len(distances) - 1, 1)))
+
+
+def _probes(search: Search) -> Float[np.ndarray, "P D"]:
+    return search.points[scattered(len(search.points), _PROBES)]
