@@ -67,16 +67,16 @@ class Spectrum(Basis):
         tolerance: ArrayLike = 1e-3,
     ) -> None:
         self.space, self.method = space, method
-        self.eigenvalues = _on_device(eigenvalues)
+        self.eigenvalues = on_device(eigenvalues)
         dtype = self.eigenvalues.dtype
         self.eigenfunctions = as_module(eigenfunctions, "eigenfunctions")
-        self.points = jax.tree.map(_on_device, points)
-        self.weights = _on_device(weights, dtype)
-        self.volume = _on_device(volume, dtype)
-        self.standard_errors = _on_device(standard_errors, dtype)
-        self.next_eigenvalue = _on_device(next_eigenvalue, dtype)
-        self.components = _on_device(components, np.int32)
-        self.tolerance = _on_device(tolerance, dtype)
+        self.points = jax.tree.map(on_device, points)
+        self.weights = on_device(weights, dtype)
+        self.volume = on_device(volume, dtype)
+        self.standard_errors = on_device(standard_errors, dtype)
+        self.next_eigenvalue = on_device(next_eigenvalue, dtype)
+        self.components = on_device(components, np.int32)
+        self.tolerance = on_device(tolerance, dtype)
         self.dim = None if dim is None else as_count(dim, "dim")
 
     def __call__(self, x: Any) -> Float[Array, " k"]:
@@ -130,7 +130,7 @@ def summary(eigenvalues: Array, most: int = 8) -> str:
     return f"[{', '.join(shown + ['…'] * (len(eigenvalues) > most))}]"
 
 
-def _on_device(value: Any, dtype: Any = None) -> Any:
+def on_device(value: Any, dtype: Any = None) -> Any:
     """`value` as a JAX array. Concrete values are converted on the host, which compiles nothing."""
     if value is None or (isinstance(value, jax.Array) and (dtype is None or value.dtype == dtype)):
         return value
