@@ -8,17 +8,25 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from sobolevjax.bases._basis import as_row
+from sobolevjax.forms._cheeger import Cheeger, as_cheeger, cheeger_frames
 from sobolevjax.forms._forms import Forms
 from sobolevjax.forms._inputs import as_data, as_weights, check_basis, explain_non_finite
 from sobolevjax.forms._linalg import block_rows, mirror, symmetric_product
-from sobolevjax.forms._stiffness import stiffness_method
+from sobolevjax.forms._stiffness import framed_method, stiffness_method
 from sobolevjax.spaces import Measure, Space
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_array, is_traced
 from sobolevjax.spaces._compile import as_module, compiled
 
 
-def assemble(space: Space, basis: Callable, x: Any, weights: ArrayLike | None = None) -> Forms:
+def assemble(
+    space: Space,
+    basis: Callable,
+    x: Any,
+    weights: ArrayLike | None = None,
+    *,
+    cheeger: bool | Cheeger = False,
+) -> Forms:
     """M = mean of f fᵀ and D = mean of Γ(f, f) over the samples (Fornasier and Sodini, 3.3).
 
     Memory does not grow with the number of samples.
@@ -28,11 +36,20 @@ def assemble(space: Space, basis: Callable, x: Any, weights: ArrayLike | None = 
         basis: any function f from one point to Rⁿ.
         x: a batch of N points of `space`.
         weights: (N,), non-negative, for weighted means such as a quadrature rule.
+        cheeger: True or a `Cheeger`, for the Cheeger energy of the set on which `x` lies.
     """
     x = as_data(space, x, "x")
     weights = as_weights(weights, batches.length(x))
     basis = as_module(basis, "basis")
-    forms, finite = _assemble(space, basis, x, weights)
+    (frames,) = cheeger_frames(as_cheeger(cheeger, space), space, basis, [x], weights)
+    return assemble_along(space, basis, x, weights, frames)
+
+
+def assemble_along(
+    space: Space, basis: Callable, x: Any, weights: Array | None, frames: Array | None
+) -> Forms:
+    """`assemble` for validated arguments, with the field that `frames` give."""
+    forms, finite = _assemble(space, basis, x, weights, frames)
     if not is_traced(finite) and not finite:
         explain_non_finite(space, basis, x=x)
         raise ValueError("basis has values whose squares overflow; scale it or its arguments down")
@@ -65,20 +82,26 @@ def _design_matrix(basis: Callable, x: Any) -> Array:
 
 
 @compiled
-def _assemble(space: Space, basis: Callable, x: Any, weights: Array | None) -> tuple[Forms, Array]:
+def _assemble(
+    space: Space, basis: Callable, x: Any, weights: Array | None, frames: Array | None = None
+) -> tuple[Forms, Array]:
     check_basis(basis, x)
     dtype = _dtype((x, weights))
     weights = jnp.ones(batches.length(x), dtype) if weights is None else weights
     total = weights.sum()
-    method = stiffness_method(space, basis, x)
+    if frames is None:
+        method = stiffness_method(space, basis, x)
+    else:
+        method = framed_method(space, basis, x, frames)
 
-    def sums(samples: tuple[Any, Array], fresh: Array) -> tuple[Array, Array]:
+    def sums(samples: tuple[Any, Array, Any], fresh: Array) -> tuple[Array, Array]:
         chunk, share = samples[0], samples[1] * fresh / total
         values = batches.vmap(lambda point: as_row(basis(point), dtype), chunk)
-        return symmetric_product(values, share[:, None] * values), method.sum(chunk, share)
+        stiffness = method.sum(chunk if frames is None else (chunk, samples[2]), share)
+        return symmetric_product(values, share[:, None] * values), stiffness
 
     rows = block_rows(max(method.entries, batches.footprint(basis, x)))
-    mass, stiffness = map(mirror, batches.sum_chunks(sums, (x, weights), rows))
+    mass, stiffness = map(mirror, batches.sum_chunks(sums, (x, weights, frames), rows))
     return Forms(mass, stiffness, total), jnp.isfinite(jnp.trace(mass + stiffness))
 
 

@@ -55,8 +55,8 @@ class Factors(eqx.Module):
         """The diagonals of M and D."""
 
     @abc.abstractmethod
-    def forms(self) -> tuple[Float[Array, "n n"], Float[Array, "n n"]]:
-        """M and D."""
+    def summary(self) -> Float[Array, "2 n+1 n"]:
+        """For each of M and D a matrix R. The form is RᵀR if `precise`, else R[:n] + R[n] R[n]ᵀ."""
 
     @abc.abstractmethod
     def project(self, t: Float[Array, "n k"]) -> Projection:
@@ -108,8 +108,9 @@ class Grams(Factors):
     def diagonals(self) -> tuple[Array, Array]:
         return jnp.diag(self.covariance) + self.mean**2, jnp.diag(self.stiffness)
 
-    def forms(self) -> tuple[Array, Array]:
-        return self.covariance + jnp.outer(self.mean, self.mean), self.stiffness
+    def summary(self) -> Array:
+        mass = jnp.vstack([self.covariance, self.mean])
+        return jnp.stack([mass, jnp.pad(self.stiffness, ((0, 1), (0, 0)))])
 
     def project(self, t: Array) -> Projection:
         mean = self.mean @ t
@@ -184,9 +185,9 @@ class Roots(Factors):
         n = len(self.unit)
         return jnp.sum(self.values**2, axis=0)[:n], jnp.sum(self.slopes**2, axis=0)[:n]
 
-    def forms(self) -> tuple[Array, Array]:
-        values, slopes = (root[:, : len(self.unit)] for root in (self.values, self.slopes))
-        return values.T @ values, slopes.T @ slopes
+    def summary(self) -> Array:
+        roots = jnp.stack([self.values, jnp.pad(self.slopes, ((0, 1), (0, 0)))])
+        return roots[:, :, : len(self.unit)]
 
     def project(self, t: Array) -> Projection:
         n, k = t.shape

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from sobolevjax.bases._basis import as_row, intercept, localize
+from sobolevjax.bases._basis import as_row, intercept
 from sobolevjax.bases._scales import nonzero
+from sobolevjax.forms._frames import localize_along
 from sobolevjax.forms._inputs import check_basis
 from sobolevjax.spaces import Space
 from sobolevjax.spaces import _batches as batches
@@ -27,6 +28,7 @@ class Samples(NamedTuple):
     weights: Any = None  # (N,)
     values: Any = None  # (N, q)
     gradients: Any = None  # tangent vectors, with leading shape (N, q)
+    frames: Any = None  # (N,) or (N, r, m), for a field other than Γ
 
     def masked(self, keep: Array) -> "Samples":
         weights = None if self.weights is None else self.weights * keep
@@ -58,7 +60,8 @@ class LeastSquares(eqx.Module):
         self.space, self.basis, self.labeled, self.unlabeled = space, basis, labeled, unlabeled
         batch = [samples.points for samples in self.streams]
         self.footprint = max(batches.footprint(basis, x) for x in batch)
-        self.rank = max(localize(basis, space, batches.take(x, 0))[1].size for x in batch)
+        firsts = (batches.take((samples.points, samples.frames), 0) for samples in self.streams)
+        self.rank = max(localize_along(basis, space, *first)[1].size for first in firsts)
         self.intercept = intercept(basis, batches.take(labeled.points, 0))
 
         stride = -(-len(labeled.values) // _PROBE_SAMPLES)
@@ -112,6 +115,8 @@ class LeastSquares(eqx.Module):
     def slope_targets(self, sample: Samples) -> Float[Array, "q r"]:
         """The scaled components g of one sample's gradients."""
         components = jax.vmap(lambda v: self.space.components(sample.points, v))(sample.gradients)
+        if sample.frames is not None:
+            components = jnp.dot(components, sample.frames.astype(components.dtype))
         return components / self.label_unit
 
     def evaluate(self, x: Any) -> Float[Array, " n"]:
@@ -144,7 +149,8 @@ class LeastSquares(eqx.Module):
         """wᵀDw."""
 
         def step(total: Array, samples: Samples, fresh: Array) -> Array:
-            return total + self._losses(w, Samples(*samples[:2]).masked(fresh))[1]
+            bare = Samples(samples.points, samples.slope_weights, frames=samples.frames)
+            return total + self._losses(w, bare.masked(fresh))[1]
 
         return self._fold(step, jnp.zeros_like(w[0]), w)
 
@@ -156,7 +162,7 @@ class LeastSquares(eqx.Module):
             jacobian, coefficients = jax.grad, coefficients[:, 0]
 
         def losses(sample: Samples) -> tuple[Array, Array]:
-            local, origin = localize(self.basis, self.space, sample.points)
+            local, origin = localize_along(self.basis, self.space, sample.points, sample.frames)
 
             def model(z: Array) -> tuple[Array, Array]:
                 value = self.as_row(local(z)) @ coefficients
@@ -191,6 +197,8 @@ class Data(NamedTuple):
     weights: Array | None
     gradients: Any = None
     unlabeled: Any = None
+    frames: Array | None = None
+    unlabeled_frames: Array | None = None
 
     def problem(self) -> LeastSquares:
         check_basis(self.basis, self.x)
@@ -204,8 +212,9 @@ class Data(NamedTuple):
             lambda v: v.reshape(count, -1, *v.shape[self.y.ndim :]), self.gradients
         )
         values = self.y.reshape(count, -1).astype(dtype)
-        labeled = Samples(self.x, weights * (count / (count + extra)), weights, values, gradients)
-        unlabeled = Samples(self.unlabeled, jnp.full(extra, 1 / (count + extra), dtype))
+        shares = weights * (count / (count + extra)), jnp.full(extra, 1 / (count + extra), dtype)
+        labeled = Samples(self.x, shares[0], weights, values, gradients, self.frames)
+        unlabeled = Samples(self.unlabeled, shares[1], frames=self.unlabeled_frames)
         return LeastSquares(self.space, self.basis, labeled, unlabeled if extra else None)
 
 

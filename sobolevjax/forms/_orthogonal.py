@@ -5,11 +5,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from sobolevjax.bases import Basis, Composition, Linear
 from sobolevjax.bases._basis import localize
-from sobolevjax.forms._assembly import assemble
+from sobolevjax.forms._assembly import assemble_along
+from sobolevjax.forms._cheeger import Cheeger, as_cheeger, cheeger_frames
 from sobolevjax.forms._factors import Roots
 from sobolevjax.forms._inputs import as_data, as_weights
 from sobolevjax.forms._least_squares import Data
@@ -37,26 +39,43 @@ class OrthogonalBasis(Basis):
 
 
 def orthogonalize(
-    space: Space, basis: Callable, x: Any, weights: ArrayLike | None = None
+    space: Space,
+    basis: Callable,
+    x: Any,
+    weights: ArrayLike | None = None,
+    *,
+    cheeger: bool | Cheeger = False,
 ) -> OrthogonalBasis:
     """The basis of Fornasier and Sodini, Lemma 3.2, for the span of `basis` and the samples `x`.
 
     The arguments are those of `assemble`. Unlike `assemble(...).diagonalize()`, this whitens the
     basis before it assembles, and so is accurate for an ill-conditioned one.
     """
-    x = as_data(space, x, "x")
+    return diagonalized(as_unlabeled(space, basis, x, weights, cheeger))
+
+
+def as_unlabeled(space: Space, basis: Callable, x: Any, weights: Any, cheeger: Any) -> Data:
+    """The arguments of `assemble`, validated, as those of a fit to zeros."""
+    x, basis = as_data(space, x, "x"), as_module(basis, "basis")
     count = batches.length(x)
-    data = Data(
-        space,
-        as_module(basis, "basis"),
-        x,
-        jnp.zeros(count, jnp.float32),
-        as_weights(weights, count),
-    )
+    weights = as_weights(weights, count)
+    (frames,) = cheeger_frames(as_cheeger(cheeger, space), space, basis, [x], weights)
+    return Data(space, basis, x, jnp.zeros(count, jnp.float32), weights, frames=frames)
+
+
+def diagonalized(data: Data) -> OrthogonalBasis:
     whitened = Composition(Linear(_whitening(data)), data.basis)
-    energies, vectors = assemble(space, whitened, x, weights).diagonalize()
+    forms = assemble_along(data.space, whitened, data.x, data.weights, data.frames)
+    energies, vectors = forms.diagonalize()
     # The two maps are kept apart: their product would round away what the first one resolves.
     return OrthogonalBasis(Composition(Linear(vectors), whitened), energies)
+
+
+def coefficients(orthogonal: OrthogonalBasis) -> Float[np.ndarray, "n n"]:
+    """The functions as columns in the original basis, in float64."""
+    functions: Any = orthogonal.functions
+    whitening = np.asarray(functions.inner.outer.coefficients, float)
+    return whitening @ np.asarray(functions.outer.coefficients, float)
 
 
 @compiled

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from sobolevjax.bases._basis import localize
 from sobolevjax.bases._scales import subsample
+from sobolevjax.forms._frames import localize_along
 from sobolevjax.forms._least_squares import LeastSquares, Samples
 from sobolevjax.forms._linalg import block_rows
 from sobolevjax.spaces import _batches as batches
@@ -101,7 +101,7 @@ def _slope_rows(problem: LeastSquares, samples: Samples, labels: Array, directio
     """Derivatives along every axis, or along random signs if there are more axes than that."""
 
     def rows(sample: Samples, label: Array) -> Rows:
-        local, origin = localize(problem.basis, problem.space, sample.points)
+        local, origin = localize_along(problem.basis, problem.space, sample.points, sample.frames)
         if origin.size <= directions:
             vectors, share = jnp.eye(origin.size, dtype=origin.dtype), 1.0
         else:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from sobolevjax.bases import Concatenation, Constant, Radial, Ridge
-from sobolevjax.bases._basis import as_row, localize
+from sobolevjax.forms._frames import jacobian, slopes_along
 from sobolevjax.forms._linalg import symmetric_product
 from sobolevjax.spaces import Cylinder, Euclidean, Measure, MeasureSpace, Space
 from sobolevjax.spaces import _batches as batches
@@ -38,13 +38,15 @@ def stiffness_method(space: Space, basis: Callable, x: Any) -> Method:
     expandable = isinstance(space, Euclidean) and space.d >= _LEAST_DIMENSION_TO_EXPAND
     if expandable and isinstance(basis, Radial):
         return _radial(basis)
-    return _generic(space, basis, x)
+    return _from_slopes(lambda point: slopes_along(basis, space, point, None), x)
 
 
-def _generic(space: Space, basis: Callable, x: Any) -> Method:
-    def differential(point: Any) -> Float[Array, "r n"]:
-        local, origin = localize(basis, space, point)
-        return _jacobian(local, origin).T
+def framed_method(space: Space, basis: Callable, x: Any, frames: Array) -> Method:
+    """How to sum the field that `frames` give over chunks of `(x, frames)`."""
+    return _from_slopes(lambda sample: slopes_along(basis, space, *sample), (x, frames))
+
+
+def _from_slopes(differential: Callable[[Any], Float[Array, "r n"]], x: Any) -> Method:
 
     def total(chunk: Any, weights: Array) -> Array:
         rows = batches.vmap(differential, chunk)
@@ -87,21 +89,14 @@ def _cylinder(space: MeasureSpace, basis: Cylinder, x: Measure) -> Method:
 
     def factors(mu: Measure) -> tuple[Array, Array]:
         moments = basis.moments(mu)
-        jacobian = _jacobian(lambda z: basis.outer(z.reshape(moments.shape)), moments.ravel()).T
-        return jacobian, space.moment_gamma(basis.inner, mu) @ jacobian
+        slopes = jacobian(lambda z: basis.outer(z.reshape(moments.shape)), moments.ravel()).T
+        return slopes, space.moment_gamma(basis.inner, mu) @ slopes
 
     def total(chunk: Measure, weights: Array) -> Array:
         jacobians, products = batches.vmap(factors, chunk)
         return _product_of_stacks(jacobians, weights[:, None, None] * products)
 
     return Method(total, batches.footprint(factors, x))
-
-
-def _jacobian(function: Callable, z: Float[Array, " r"]) -> Float[Array, "n r"]:
-    def row(z: Array) -> Array:
-        return as_row(function(z), z.dtype)
-
-    return (jax.jacrev if jax.eval_shape(row, z).size < z.size else jax.jacfwd)(row)(z)
 
 
 def _slopes(function: Callable, x: Array) -> Array:

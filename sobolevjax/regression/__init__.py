@@ -2,6 +2,6 @@
 
 from sobolevjax.regression._fit import fit
 from sobolevjax.regression._model import Fit
-from sobolevjax.regression._record import SampleRecord
+from sobolevjax.regression._record import RecordedForms, SampleRecord
 
-__all__ = ["Fit", "SampleRecord", "fit"]
+__all__ = ["Fit", "RecordedForms", "SampleRecord", "fit"]

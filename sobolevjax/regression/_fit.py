@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
+from sobolevjax.forms._cheeger import Cheeger, as_cheeger, cheeger_frames
 from sobolevjax.forms._inputs import as_data, as_weights, explain_non_finite
 from sobolevjax.forms._least_squares import Data
 from sobolevjax.regression._default_basis import with_default_basis
@@ -44,6 +45,7 @@ def fit(
     unlabeled: Any = None,
     bound: ArrayLike | None = None,
     groups: ArrayLike | None = None,
+    cheeger: bool | Cheeger = False,
     throw: bool = True,
 ) -> Fit:
     """The g = Σ wᵢ basisᵢ that minimises mean |g(x) − y|² + lam · mean Γ(g, g)(x) + ridge · |w|².
@@ -69,6 +71,8 @@ def fit(
         bound: M, to clip the values of g to [−M, M].
         groups: (N,) labels of samples that cross-validation must not separate. It then uses five
             folds, rather than leaving out one sample at a time.
+        cheeger: True or a `forms.Cheeger`, to penalise the Cheeger energy (§3.2), which counts
+            only the slope along the set on which `x` and `unlabeled` lie.
         throw: whether a failure raises, or is only reported in the result's `status`.
     """
     x = as_data(space, x, "x")
@@ -78,6 +82,7 @@ def fit(
     lam, ridge = as_penalties(lam, ridge)
     bound = None if bound is None else as_scalar(as_positive(bound, "bound"), "bound")
     folds = None if groups is None else as_folds(groups, weights, count)
+    field = as_cheeger(cheeger, space)
     if gradients is not None:
         if unlabeled is not None:
             raise ValueError(
@@ -99,10 +104,13 @@ def fit(
     )
     if basis is None:
         data = with_default_basis(data, folds, tune=lam is None)
+    samples = [x] if unlabeled is None else [x, unlabeled]
+    frames = cheeger_frames(field, space, data.basis, samples, weights)
+    data = data._replace(**dict(zip(("frames", "unlabeled_frames"), frames, strict=False)))
 
     result = _fit(data, lam, ridge, bound, folds)
-    if basis is None:
-        result = dataclasses.replace(result, adapted=True)
+    if basis is None or field is not None:
+        result = dataclasses.replace(result, adapted=basis is None, cheeger=field)
     if not throw:
         return result
     if not is_traced(result.status) and result.status == Status.INVALID_INPUT:

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 from sobolevjax.forms._factors import Factors, Grams, Roots
 from sobolevjax.forms._least_squares import LeastSquares
 from sobolevjax.forms._rows import is_small
-from sobolevjax.regression._record import recorded_forms
+from sobolevjax.regression._record import RecordedForms, recorded_forms
 from sobolevjax.regression._selection import Choice, choose
 from sobolevjax.regression._solver import Preconditioner, precondition
 from sobolevjax.spaces._compile import unless
@@ -17,7 +17,7 @@ from sobolevjax.spaces._compile import unless
 class Plan(NamedTuple):
     choice: Choice | None  # None if λ was given
     preconditioner: Preconditioner
-    forms: Float[Array, "2 n n"] | None
+    forms: RecordedForms | None
 
 
 def make_plan(problem: LeastSquares, lam: Any, ridge: Any, folds: Array | None) -> Plan:

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from sobolevjax.forms._factors import Factors
@@ -14,6 +15,31 @@ from sobolevjax.spaces._compile import Module
 MOST_RECORDED_FUNCTIONS = 256  # the two forms then take half a megabyte
 
 
+class RecordedForms(Module):
+    """M and D of the functions fᵢ / unit[i], as the solver held them.
+
+    Attributes:
+        matrices: for each form a matrix R. It is RᵀR if `factored`, and else R[:n] + R[n] R[n]ᵀ.
+            In a large problem D is a random sketch, and it may be zero if λ is.
+    """
+
+    matrices: Float[Array, "2 n+1 n"]
+    factored: Bool[Array, ""]
+    unit: Float[Array, " n"]
+
+    def projected(self, t: np.ndarray) -> tuple[Float[np.ndarray, "2 k k"], Float[np.ndarray, "2"]]:
+        """TᵀMT and TᵀDT in float64, and about how far rounding has moved each."""
+        matrices, t = np.asarray(self.matrices, float), np.asarray(self.unit)[:, None] * t
+        eps = np.finfo(self.unit.dtype).eps
+        if self.factored:
+            roots, sizes = matrices @ t, np.sum(matrices**2, axis=1) @ t**2
+            errors = eps * np.sqrt(sizes * np.sum(roots**2, axis=1))
+            return roots.mT @ roots, errors.max(axis=1)
+        squares, last = matrices[:, :-1], matrices[:, -1:] @ t
+        sizes = np.diagonal(squares, axis1=1, axis2=2) @ t**2
+        return t.T @ squares @ t + last.mT @ last, eps * sizes.max(axis=1)
+
+
 class SampleRecord(Module):
     """What `certify` needs to know of a fit's sample. It holds no point and no label.
 
@@ -21,8 +47,7 @@ class SampleRecord(Module):
         count, unlabeled: the numbers of points with and without labels.
         weighted, gradients: whether the weights differed, and whether gradients were given.
         checksum: of the points, in any order.
-        forms: M and D as the solver factorised them, or None for more than 256 functions. In a
-            large problem D is a random sketch, and it may be zero if λ is.
+        forms: M and D, or None for more than 256 functions.
     """
 
     count: Int[Array, ""]
@@ -30,10 +55,10 @@ class SampleRecord(Module):
     weighted: Bool[Array, ""]
     gradients: Bool[Array, ""]
     checksum: UInt32[Array, ""]
-    forms: Float[Array, "2 n n"] | None
+    forms: RecordedForms | None
 
 
-def record(data: Data, forms: Array | None) -> SampleRecord:
+def record(data: Data, forms: RecordedForms | None) -> SampleRecord:
     extra = 0 if data.unlabeled is None else batches.length(data.unlabeled)
     return SampleRecord(
         count=jnp.asarray(len(data.y), jnp.int32),
@@ -45,10 +70,10 @@ def record(data: Data, forms: Array | None) -> SampleRecord:
     )
 
 
-def recorded_forms(problem: LeastSquares, factors: Factors) -> Float[Array, "2 n n"] | None:
+def recorded_forms(problem: LeastSquares, factors: Factors) -> RecordedForms | None:
     if len(problem.unit) > MOST_RECORDED_FUNCTIONS:
         return None
-    return jnp.stack(factors.forms()) * problem.unit * problem.unit[:, None]
+    return RecordedForms(factors.summary(), jnp.asarray(factors.precise), problem.unit)
 
 
 def checksum(x: Any) -> UInt32[Array, ""]:

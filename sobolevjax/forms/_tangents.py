@@ -1,0 +1,67 @@
+"""The tangent spaces of the set on which samples lie, within any space.
+
+Features φ map the set to a submanifold of Rᵏ, whose tangents T come from local PCA. They are lifted
+to the shortest vectors v of the space with dφ v = T. For a function of φ, the slope along those is
+the least slope of any function of φ that agrees with it on the set.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from sobolevjax.bases._features import features
+from sobolevjax.forms._frames import slopes_along
+from sobolevjax.spaces import Euclidean, Manifold, PointCloud, Space
+from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._checks import is_traced
+from sobolevjax.spaces._compile import compiled
+
+_LEAST_SLOPE = 3e-3  # of the features, relative to the greatest; below it errors of T would prevail
+
+
+def tangent_frames(space: Space, samples: list[Any], sources: int, dim: int | None) -> list[Any]:
+    """Orthonormal frames (N, r, dim) at each batch of `samples`, or None if the set fills `space`.
+
+    The set is that of the first `sources` batches.
+    """
+    if is_traced(space, samples):
+        raise ValueError(
+            "cheeger estimates tangents from the points, which must not be traced; close over "
+            "them, pass a spaces.PointCloud as the space, or give Cheeger(tangents=False)"
+        )
+    if isinstance(space, Manifold) and dim is not None and dim > space.dim:
+        raise ValueError(f"dim is {dim}, but the space has dimension {space.dim}")
+    with jax.ensure_compile_time_eval():
+        function, tables = (None, samples) if type(space) is Euclidean else _mapped(space, samples)
+        cloud = PointCloud(jnp.concatenate(tables[:sources]), dim=dim)
+        if isinstance(space, Manifold) and cloud.dim >= space.dim:
+            return [None] * len(samples)
+        return [
+            _frames(space, function, cloud, *pair) for pair in zip(samples, tables, strict=True)
+        ]
+
+
+@compiled
+def _mapped(space: Space, samples: list[Any]) -> tuple[Callable, list[Array]]:
+    function, table, _ = features(space, samples[0])
+    return function, [table, *(batches.evaluate(function, x) for x in samples[1:])]
+
+
+@compiled
+def _frames(
+    space: Space, function: Callable | None, cloud: PointCloud, x: Any, table: Array
+) -> Float[Array, "N r dim"]:
+    tangents = jax.vmap(cloud.frame)(table)
+    if function is None:
+        return tangents
+
+    def lift(sample: tuple[Any, Array]) -> Array:
+        slopes = slopes_along(function, space, sample[0], None)
+        squares, axes = jnp.linalg.eigh(slopes.T @ slopes)
+        gains = jnp.where(squares > _LEAST_SLOPE**2 * squares[-1], 1 / squares, 0)
+        return jnp.linalg.qr(slopes @ (axes * gains) @ (axes.T @ sample[1])).Q
+
+    return batches.evaluate(lift, (x, tangents))

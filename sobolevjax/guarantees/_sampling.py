@@ -1,0 +1,85 @@
+"""The choice of points to label."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from sobolevjax.bases._features import features
+from sobolevjax.forms._factors import Roots
+from sobolevjax.forms._inputs import as_data, explain_non_finite
+from sobolevjax.forms._least_squares import Data
+from sobolevjax.forms._orthogonal import as_unlabeled
+from sobolevjax.guarantees._pivotal import generator, inclusion_probabilities, pivotal_sample
+from sobolevjax.regression._inputs import as_scalar
+from sobolevjax.spaces import Space
+from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._checks import as_count, as_nonnegative, is_traced
+from sobolevjax.spaces._compile import compiled
+
+_LEAST_LEVERAGE = 1e-3  # relative to the mean, so that every weight is finite
+
+
+class Selection(NamedTuple):
+    """Distinct, ascending indices into a pool, and the `weights` with which to fit them."""
+
+    indices: Int[np.ndarray, " budget"]
+    weights: Float[np.ndarray, " budget"]
+
+
+def christoffel_sample(
+    space: Space,
+    basis: Callable,
+    pool: Any,
+    budget: int,
+    *,
+    lam: float = 0.0,
+    key: PRNGKeyArray | None = None,
+) -> Selection:
+    """Choose `budget` points of `pool` to label, for a stable fit with `basis`.
+
+    A point is taken with a probability proportional to its leverage Σᵢ fᵢ² / (1 + λμᵢ), up to 1,
+    where the fᵢ are the functions of Lemma 3.2 for the pool. Its weight is the inverse of that
+    probability times the pool's size, so a weighted sum over the selection is an unbiased estimate
+    of the mean over the pool. Neighbours compete for their place, which spreads the points evenly.
+
+    Args:
+        space: the geometry.
+        basis: any function from one point to Rⁿ.
+        pool: a batch of unlabelled points.
+        budget: the number of labels. A few times n makes the fit stable, whatever K₀ is.
+        lam: the λ of the fit, if it is to damp some functions so that they need no points.
+        key: for the random choice.
+    """
+    pool = as_data(space, pool, "pool")
+    budget, count = as_count(budget, "budget"), batches.length(pool)
+    if budget > count:
+        raise ValueError(f"budget is {budget}, but pool has only {count} points")
+    if is_traced(pool, basis, lam, key):
+        raise ValueError("christoffel_sample needs concrete values; call it outside jit")
+    penalty = as_scalar(as_nonnegative(lam, "lam"), "lam")
+    data = as_unlabeled(space, basis, pool, None, None)
+    leverages, table = map(np.asarray, _leverages(data, penalty, not penalty))
+    if not (np.isfinite(leverages).all() and leverages.any()):
+        explain_non_finite(space, data.basis, pool=pool)
+        raise ValueError("basis is zero on the pool, or has values whose squares overflow")
+    scores = np.maximum(leverages.astype(float), _LEAST_LEVERAGE * leverages.mean())
+    probabilities = inclusion_probabilities(scores, budget)
+    indices = pivotal_sample(table, probabilities, generator(key))
+    return Selection(indices, (1 / (count * probabilities[indices])).astype(leverages.dtype))
+
+
+@compiled
+def _leverages(data: Data, lam: Array, flat: bool) -> tuple[Array, Array]:
+    """f(x)ᵀ (M + λD)⁺ f(x) at each point, and coordinates that tell which points are near."""
+    problem = data.problem()
+    factors = Roots(problem, flat=flat)
+    t = factors.whiten(lam.astype(problem.unit.dtype), jnp.zeros_like(problem.unit)).transform
+
+    def leverage(x: Any) -> Array:
+        return jnp.sum((problem.evaluate(x) / problem.unit @ t) ** 2)
+
+    _, table, scales = features(data.space, data.x)
+    return batches.evaluate(leverage, data.x), (table - table[0]) / scales[0]
