@@ -17,7 +17,13 @@ from sobolevjax.spectral._embeddings import Embedding, decay, embedding
 from sobolevjax.spectral._heat import known
 from sobolevjax.spectral._nets import ball_masses
 from sobolevjax.spectral._spectrum import Spectrum, on_device
-from sobolevjax.spectral._truncation import RTOL, as_number, whole_eigenspaces
+from sobolevjax.spectral._truncation import (
+    RTOL,
+    Truncation,
+    as_number,
+    whole_count,
+    whole_eigenspaces,
+)
 
 _PROBES = 1024
 _DIRECTIONS = 512
@@ -62,8 +68,8 @@ def heat_metric(
     t, x = as_number(t, "t"), spectrum.space.as_points(x, "x")
     factor: Any
     if rescaling == "ball":  # the total mass cancels
-        spectrum = dataclasses.replace(spectrum, volume=1.0)
-        heat = embedding(spectrum, t, kind="heat", rtol=rtol)
+        Truncation.of(spectrum, whole_count(spectrum)).require(None, t, rtol, slopes=True, speed=2)
+        heat = embedding(spectrum, 2 * t, rtol=rtol)
         factor = t * ball_masses(spectrum, x, t**0.5)[..., None, None]
     elif rescaling == "time":
         n, _ = (known(spectrum, field, "pass rescaling='ball'") for field in ("dim", "volume"))

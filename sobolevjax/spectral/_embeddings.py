@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 import equinox as eqx
 import jax.numpy as jnp
-
 from jaxtyping import Array, ArrayLike, Float
 
 from sobolevjax.spaces._checks import as_count, is_traced

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from sobolevjax.spaces import Euclidean, Status
+from sobolevjax.spaces import Euclidean, Space, Status
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_array, as_nonnegative, is_traced
 from sobolevjax.spaces._compile import Module, as_module, compiled
@@ -40,7 +40,7 @@ def heat_kernel(
     xp, time, eigenvalues, mass = working(t, spectrum.eigenvalues, total_mass(spectrum, measure))
     decay = (xp.exp(-eigenvalues * time) / mass).astype(spectrum.eigenvalues.dtype)
     decay = Truncation.of(spectrum).require(decay, t, rtol, slopes=False)
-    return _kernel(*values_at(spectrum, x, y, pairwise), decay, pairwise)
+    return _kernel(*_eigenfunctions_at(spectrum, x, y, pairwise), decay, pairwise)
 
 
 def diffusion_distance(
@@ -56,7 +56,7 @@ def diffusion_distance(
     varying = np.arange(len(eigenvalues)) > 0
     decay = (varying * xp.exp(-eigenvalues * time)).astype(spectrum.eigenvalues.dtype)
     decay = Truncation.of(spectrum).require(decay, t, rtol, slopes=True, speed=2)
-    return _distance(*values_at(spectrum, x, y, pairwise), decay, pairwise)
+    return _distance(*_eigenfunctions_at(spectrum, x, y, pairwise), decay, pairwise)
 
 
 class HeatFlow(Module):
@@ -134,9 +134,8 @@ def known(spectrum: Spectrum, field: Literal["volume", "dim"], remedy: str) -> A
     return value
 
 
-def values_at(spectrum: Any, x: Any, y: Any, pairwise: bool) -> tuple[Array, Array]:
-    """`spectrum` at two points or batches that can be paired."""
-    space = spectrum.space
+def values_at(space: Space, evaluate: Callable, x: Any, y: Any, pairwise: bool) -> tuple:
+    """`evaluate` of two points or batches, which must be fit to be paired."""
     convert = space.as_batch if pairwise else space.as_points
     points = {"x": convert(x, "x")} | ({} if y is x else {"y": convert(y, "y")})
     lengths = {name: batches.length(z) for name, z in points.items() if space.is_batch(z)}
@@ -145,16 +144,20 @@ def values_at(spectrum: Any, x: Any, y: Any, pairwise: bool) -> tuple[Array, Arr
             f"batches must be of equal length to be paired, but are {lengths}; for all pairs, "
             "pass pairwise=True"
         )
-    values = [
-        spectrum.transform(z) if space.is_batch(z) else call(spectrum, z) for z in points.values()
-    ]
+    values = list(map(evaluate, points.values()))
     return values[0], values[-1]
 
 
+def _eigenfunctions_at(spectrum: Spectrum, x: Any, y: Any, pairwise: bool) -> tuple[Array, Array]:
+    def evaluate(z: Any) -> Array:
+        return spectrum.transform(z) if spectrum.space.is_batch(z) else _at_point(spectrum, z)
+
+    return values_at(spectrum.space, evaluate, x, y, pairwise)
+
+
 @compiled
-def call(function: Callable, *arguments: Any) -> Any:
-    """`function(*arguments)` as one program."""
-    return function(*arguments)
+def _at_point(spectrum: Spectrum, x: Any) -> Array:
+    return spectrum(x)
 
 
 @compiled

@@ -45,6 +45,9 @@ class Truncation(NamedTuple):
     zeros: Any
     dim: int | None
     available: int
+    reach: (
+        Any  # N at the last eigenvalue: their number, or what the volume predicts if that is more
+    )
 
     @classmethod
     def of(cls, spectrum: Any, count: int | None = None) -> "Truncation":
@@ -56,22 +59,28 @@ class Truncation(NamedTuple):
         if count is not None and count < k:
             values, following = values[:count], values[count]
         values = xp.where(np.arange(len(values)) < zeros, 0, values)
-        return cls(values, following, zeros, spectrum.dim, k)
+        reach, n = len(values), spectrum.dim
+        if n is not None and spectrum.volume is not None:
+            xp, last, volume = working(values[-1], spectrum.volume)
+            rank = 1 if isinstance(spectrum, Spectrum) else n
+            weyl = rank * (last / (4 * math.pi) * volume ** (2 / n)) ** (n / 2)
+            reach = xp.maximum(reach, weyl * math.exp(-math.lgamma(n / 2 + 1)))
+        return cls(values, following, zeros, n, k, reach)
 
     def tail(self, t: Any, *, slopes: bool = False, shift: Any = 0) -> Any:
         """Σ exp(−(λ − shift)t) over the eigenvalues left out; with `slopes`, each term times λ."""
-        xp, t, values, following = working(t, self.eigenvalues, self.following)
+        xp, t, values, following, _ = working(t, self.eigenvalues, self.following, self.reach)
         informed = len(values) > self.zeros
         at = following + _NODES / t
         growth = self._exponent() * xp.log(at / xp.where(informed, values[-1], at))
-        beyond = len(values) * xp.expm1(xp.minimum(growth, 60))
+        beyond = self.reach * xp.exp(xp.minimum(growth, 60)) - len(values)
         # By parts, the sum is an integral of the count against the derivative of the terms.
         integral = (beyond * (at - 1 / t if slopes else 1)) @ _WEIGHTS
         return xp.where(informed, xp.exp(-(following - shift) * t) * integral, np.inf)
 
     def share(self, t: Any, *, slopes: bool) -> Any:
         """The part of the whole sum that `tail` is."""
-        xp, t, values = working(t, self.eigenvalues)
+        xp, t, values, *_ = working(t, self.eigenvalues, self.following, self.reach)
         counted = values > 0 if slopes else np.ones(len(values), bool)
         shift = xp.min(xp.where(counted, values, self.following))
         terms = xp.exp(-xp.maximum(values - shift, 0) * t) * (values if slopes else 1)
@@ -100,7 +109,7 @@ class Truncation(NamedTuple):
             return result
         remedy = "Raise k: it holds no whole eigenspace with a positive eigenvalue"
         if math.isfinite(least := self.shortest_time(rtol, slopes=slopes) / speed):
-            needed = len(self.eigenvalues) * min(1.2 * least / t, 1e6) ** min(self._exponent(), 50)
+            needed = self.reach * min(1.2 * least / t, 1e6) ** min(self._exponent(), 50)
             needed = float(f"{max(1.1 * needed, 1.3 * self.available):.2g}")
             remedy = f"Use t ≥ {1.005 * least:.3g}, or k of about {needed:.8g}, or a larger rtol"
         raise ValueError(
@@ -123,22 +132,22 @@ def whole_eigenspaces(spectrum: Any, tolerance: ArrayLike | None = None) -> np.n
     return eigenspace_ends(values, spectrum.components, tolerance)
 
 
-def whole_count(spectrum: Any, least: int | None = None) -> int:
+def whole_count(spectrum: Any, least: int | None = None, name: str = "dimension") -> int:
     """The end of the first eigenspace that reaches `least` eigenpairs; by default, of the last."""
     ends = whole_eigenspaces(spectrum)
     if least is None:
         return int(ends.max(initial=1))
     if least > ends.max(initial=0):
         raise ValueError(
-            f"dimension is too large: of the spectrum's k = {len(spectrum.eigenvalues)} "
+            f"{name} is too large: of the spectrum's k = {len(spectrum.eigenvalues)} "
             f"eigenpairs, only {ends.max(initial=0)} are in eigenspaces known to be whole, and "
             f"{least} are needed. Raise k"
         )
     return int(ends[ends >= least][0])
 
 
-def shortest_time(spectrum: Spectrum, *, rtol: float = RTOL) -> float:
-    """The least t at which kernels, distances and embeddings accept `spectrum`.
+def shortest_time(spectrum: Any, *, rtol: float = RTOL) -> float:
+    """The least t at which kernels, distances and embeddings accept a scalar or vector spectrum.
 
     From then on, the eigenpairs after the last whole eigenspace hold at most `rtol` of Σ λ e^(−λt),
     by Weyl's law. The result is infinite if no whole eigenspace has a positive eigenvalue.
