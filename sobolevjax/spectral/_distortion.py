@@ -1,20 +1,18 @@
 """Pull-back metrics, and how far an embedding is from an isometry."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any, Literal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from sobolevjax.spaces import Space
 from sobolevjax.spaces import _batches as batches
-from sobolevjax.spaces._compile import Module, compiled
+from sobolevjax.spaces._compile import Module
 from sobolevjax.spaces.sampled._neighbors import scattered
 from sobolevjax.spectral._embeddings import Embedding, decay, embedding
 from sobolevjax.spectral._heat import known
+from sobolevjax.spectral._jacobians import of_jacobians, tangent_size
 from sobolevjax.spectral._nets import ball_masses
 from sobolevjax.spectral._spectrum import Spectrum, on_device
 from sobolevjax.spectral._truncation import (
@@ -35,15 +33,14 @@ def pullback_metric(embedding: Embedding, x: Any) -> Float[Array, "*N r r"]:
     """DFᵀDF for the embedding F, at a point or a batch.
 
     The matrix acts on the orthonormal coordinates of `space.differential`. An isometry gives the
-    identity, or on a sphere the projection onto the tangent space.
+    identity, or on a sphere the projection onto the tangent space. On `Precomputed`, which has no
+    gradients, slopes are fitted to the nearest samples.
     """
-    space = embedding.spectrum.space
-    x = space.as_points(x, "x")
-    if not space.is_batch(x):
-        return _of_jacobians(_gram, space, embedding, x)
-    side = jax.eval_shape(lambda x: space.localize(embedding, batches.take(x, 0))[1], x).size
-    _require_room(batches.length(x) * side**2, "x")
-    return _of_jacobians(_gram, space, embedding, x)
+    spectrum = embedding.spectrum
+    x = spectrum.space.as_points(x, "x")
+    if spectrum.space.is_batch(x):
+        _require_room(batches.length(x) * tangent_size(spectrum) ** 2, "x")
+    return of_jacobians(_gram, embedding, spectrum, x)
 
 
 def heat_metric(
@@ -92,7 +89,7 @@ def stretch(embedding: Embedding, points: Any = None) -> Float[Array, "N 2"]:
     spectrum = embedding.spectrum
     dim = known(spectrum, "dim", "use pullback_metric, which needs no dimension")
     extremes = _Extremes(dim, embedding.kind == "max")
-    return _of_jacobians(extremes, spectrum.space, embedding, _probes(spectrum, points))
+    return of_jacobians(extremes, embedding, spectrum, _probes(spectrum, points))
 
 
 def distortion(
@@ -133,7 +130,7 @@ def near_isometry(
 
     dim, points = spectrum.dim or 1, _probes(spectrum, points)
     _require_room(4 * len(times) * batches.length(points) * dim**2, "points")
-    slopes = np.asarray(_of_jacobians(_Tangential(dim), spectrum.space, spectrum, points), float)
+    slopes = np.asarray(of_jacobians(_Tangential(dim), spectrum, spectrum, points), float)
     metrics, best = 0.0, (np.inf, 0, 0.0)
     for begin, end in zip([1, *ends], ends, strict=False):
         outer = np.einsum("pki,pkj->kpij", slopes[:, begin:end], slopes[:, begin:end])
@@ -177,14 +174,6 @@ class _Extremes(Module):
         directions = (directions / np.linalg.norm(directions, axis=0)).astype(slopes.dtype)
         least = jnp.abs(slopes @ directions).max(axis=0).min()
         return jnp.stack([least, jnp.linalg.norm(slopes, axis=1).max()])
-
-
-@compiled
-def _of_jacobians(reduce: Callable, space: Space, f: Callable, points: Any) -> Array:
-    def at(x: Any) -> Array:
-        return reduce(space.differential(f, x))
-
-    return batches.evaluate(at, points) if space.is_batch(points) else at(points)
 
 
 def _gram(jacobian: Array) -> Array:
