@@ -21,7 +21,9 @@ from sobolevjax.spaces.measures._measure import Measure, MeasureGradient
 from sobolevjax.spaces.measures._measure_space import MeasureSpace
 from sobolevjax.spaces.measures._transport import Transport
 from sobolevjax.spaces.measures._wasserstein import Wasserstein
+from sobolevjax.spaces.sampled._mesh import Mesh
 from sobolevjax.spaces.sampled._point_cloud import PointCloud
+from sobolevjax.spaces.sampled._precomputed import Precomputed
 from sobolevjax.spaces.transport._exact import Exact
 from sobolevjax.spaces.transport._sinkhorn import Sinkhorn
 
@@ -42,7 +44,9 @@ __all__ = [
     "Measure",
     "MeasureGradient",
     "MeasureSpace",
+    "Mesh",
     "PointCloud",
+    "Precomputed",
     "Product",
     "Sinkhorn",
     "Space",

@@ -16,7 +16,13 @@ _DEPENDENT = 1e-11  # the least eigenvalue of a Gram matrix whose direction is k
 
 
 def lowest_eigenpairs(
-    stiffness: Any, mass: Any, k: int, *, tolerance: float = 1e-5, most_steps: int = 500
+    stiffness: Any,
+    mass: Any,
+    k: int,
+    *,
+    tolerance: float = 1e-5,
+    most_steps: int = 500,
+    estimates: int = 0,
 ) -> tuple[Float[np.ndarray, " k"], Float[np.ndarray, "n k"]]:
     """The `k` least λ with stiffness @ v = λ mass @ v, ascending, and mass-orthonormal columns v.
 
@@ -31,6 +37,7 @@ def lowest_eigenpairs(
         tolerance: on the residuals, in the norm dual to the energy and relative to √λ. It is about
             the error of the vectors, and its square that of the eigenvalues.
         most_steps: the number of steps after which `RuntimeError` is raised.
+        estimates: up to 4 further eigenvalues to return, as upper bounds that need not converge.
     """
     from scipy import sparse
 
@@ -56,10 +63,10 @@ def lowest_eigenpairs(
         values, vectors = _iterate(level, k - zeros, tolerance, most_steps)
         places = np.argsort(level.order)[scattered(n, PROBED_ROWS)]
         rotation = canonical_rotation(_repeats(values), vectors[places], np.zeros(len(values)))
-        values, vectors = values[: k - zeros], vectors @ rotation[:, : k - zeros]
+        vectors = vectors @ rotation[:, : k - zeros]
     result = np.empty((n, k))
     result[level.order, :zeros], result[level.order, zeros:] = _contrasts(level, k), vectors
-    values = np.concatenate([np.zeros(min(zeros, k)), np.maximum(values, 0)])
+    values = np.concatenate([np.zeros(zeros), np.maximum(values, 0)])[: k + estimates]
     return values * (unit / mass_unit), np.divide(result, mass_unit**0.5, out=result)
 
 

@@ -10,6 +10,7 @@ from sobolevjax.spaces.sampled._host import map_rows
 _MOST_TREE_AXES = 12  # that hold most of the variance; beyond, a tree loses to matrix products
 _SAMPLES_FOR_AXES = 4096
 _QUERY_ROWS = 8192
+_TOUCHING = 0.15
 
 
 class Neighbors(NamedTuple):
@@ -75,6 +76,18 @@ def distinct_rows(points: np.ndarray) -> tuple[Int[np.ndarray, " n"], Int[np.nda
         return np.arange(len(points)), np.arange(len(points))
     _, first, inverse = np.unique(points, axis=0, return_index=True, return_inverse=True)
     return np.sort(first), np.argsort(np.argsort(first))[inverse.ravel()]
+
+
+def randomness(distances: Float[np.ndarray, "M k"], dim: int) -> float:
+    """1 for independent samples and 0 for well-spread ones, by how often two nearly touch.
+
+    Each row of `distances` ascends from a sample itself.
+    """
+    if distances.shape[1] < 3:
+        return 0.0
+    # For independent samples, the ratio of the volumes of the first two balls is uniform on [0, 1].
+    touching = np.mean(distances[:, 1] < _TOUCHING ** (1 / dim) * distances[:, 2])
+    return float(min(touching / _TOUCHING, 1))
 
 
 def scattered(total: int, most: int) -> Int[np.ndarray, " most"]:

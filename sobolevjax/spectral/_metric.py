@@ -1,0 +1,163 @@
+"""The samples of a graph Laplacian: their neighbours, whatever gives their distances."""
+
+import abc
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from sobolevjax.bases._basis import Basis
+from sobolevjax.bases._interpolants import Scattered, shepard_weights
+from sobolevjax.spaces import SO, Euclidean, FlatTorus, Manifold, PointCloud, Sphere, Weighted
+from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._checks import is_traced
+from sobolevjax.spaces.sampled._neighbors import Neighbors, distinct_rows
+from sobolevjax.spaces.sampled._point_cloud import distinct_search
+from sobolevjax.spaces.sampled._sampled import SampledManifold
+from sobolevjax.spaces.sampled._tangents import dimension_and_patch, growth_dimension
+
+_MOST_MATRIX_ROWS, _BLOCK_ENTRIES = 8192, 2**24
+_SHEPARD_NEIGHBORS = 8
+
+
+class Samples(abc.ABC):
+    """Distinct `points` with their `counts`, an intrinsic dimension, and a neighbour search.
+
+    `places` gives the index among `points` of each original sample.
+    `patch` is the least number of neighbours that look like a piece of the manifold.
+    """
+
+    points: Any
+    counts: Float[np.ndarray, " n"]
+    places: Int[np.ndarray, " N"]
+    dim: int
+    patch: int = 0
+
+    @abc.abstractmethod
+    def nearest(self, count: int) -> Neighbors:
+        """The `count` nearest of `points` to each, itself first."""
+
+    @abc.abstractmethod
+    def extend(self, values: Float[np.ndarray, "n k"]) -> Callable:
+        """A continuous function of any point, with `values` at `points`."""
+
+
+def as_samples(metric: Any, x: Any, dim: int | None) -> Samples:
+    """The batch `x` of a space, or of anything else with `pairwise` and `distance`."""
+    metric = metric.manifold if isinstance(metric, Weighted) else metric
+    return (_Coordinates if isinstance(metric, Manifold) else _Distances)(metric, x, dim)
+
+
+class Shepard(Basis):
+    """A mean of the `values` of the nearest `nodes` under `metric`, which is exact at the nodes."""
+
+    metric: Any
+    nodes: Any
+    values: Float[Array, "n k"]
+
+    def __call__(self, x: Any) -> Float[Array, " k"]:
+        return self._from_distances(batches.vmap(lambda y: self.metric.distance(x, y), self.nodes))
+
+    def on_batch(self, x: Any) -> Float[Array, "N k"]:
+        """The values at a batch, by `pairwise`."""
+        leaves = jax.tree.leaves(x), jax.tree.leaves(self.nodes)
+        if not is_traced(self, x) and all(map(np.array_equal, *leaves)):
+            return self.values
+        blocks = _blocks(self.metric, x, self.nodes)
+        return jnp.concatenate([batches.evaluate(self._from_distances, block) for block in blocks])
+
+    def _from_distances(self, distances: Float[Array, " n"]) -> Float[Array, " k"]:
+        nearest, index = jax.lax.top_k(-distances, min(_SHEPARD_NEIGHBORS, len(distances)))
+        weights = shepard_weights((nearest / nearest[-1]) ** 2)[1]
+        return jnp.sum(weights[:, None] * self.values[index], axis=0)
+
+
+class _Coordinates(Samples):
+    """Points of a manifold. A tree finds their neighbours if `embed` is nearly an isometry."""
+
+    def __init__(self, manifold: Manifold, x: Array, dim: int | None) -> None:
+        self.manifold, self.flat = manifold, isinstance(manifold, Euclidean | SampledManifold)
+        table = np.asarray(x if self.flat else batches.evaluate(manifold.embed, x))
+        first, self.places = distinct_rows(table)
+        self.points, self.counts = np.asarray(x)[first], np.bincount(self.places).astype(float)
+        self.table, self.search = table[first], distinct_search(table)
+        if isinstance(manifold, PointCloud) and dim is None and np.array_equal(x, manifold.points):
+            self.dim, self.patch = manifold.dim, manifold.neighbors
+        else:
+            self.dim, self.patch = dimension_and_patch(self.search, dim)
+            self.dim = dim or min(self.dim, manifold.dim)
+
+    def nearest(self, count: int) -> Neighbors:
+        if not self.flat and not isinstance(self.manifold, Sphere | FlatTorus | SO):
+            return _smallest(_blocks(self.manifold, self.points, self.points), count)
+        neighbors = self.search.nearest(self.search.points, count)
+        if self.flat:
+            return neighbors
+        columns = [self.manifold.distance(self.points, self.points[j]) for j in neighbors.indices.T]
+        return _sorted(np.column_stack(columns).astype(float), neighbors.indices)
+
+    def extend(self, values: np.ndarray) -> Callable:
+        return Scattered(self.table, values, None if self.flat else self.manifold, self.dim)
+
+
+class _Distances(Samples):
+    """Points known by `pairwise` alone. A matrix of moderate size is computed only once."""
+
+    def __init__(self, metric: Any, x: Any, dim: int | None) -> None:
+        self.metric, self.points, self.matrix = metric, x, None
+        total = batches.length(x)
+        if total <= _MOST_MATRIX_ROWS:
+            self.matrix = np.array(metric.pairwise(x))
+            np.fill_diagonal(self.matrix, 0)
+        blocks = [self.matrix] if self.matrix is not None else _blocks(metric, x, x)
+        twins = np.concatenate([(np.asarray(block) == 0).argmax(axis=1) for block in blocks])
+        first, self.places, counts = np.unique(twins, return_inverse=True, return_counts=True)
+        self.counts = counts.astype(float)
+        if len(first) < total:
+            self.points = batches.take(x, first)
+            self.matrix = None if self.matrix is None else self.matrix[np.ix_(first, first)]
+        self.dim = dim or growth_dimension(self.nearest(max(min(16, total // 3), 4)).distances)
+
+    def nearest(self, count: int) -> Neighbors:
+        if self.matrix is None:
+            return _smallest(_blocks(self.metric, self.points, self.points), count)
+        return _smallest(np.array_split(self.matrix, 1 + self.matrix.size // _BLOCK_ENTRIES), count)
+
+    def extend(self, values: np.ndarray) -> Callable:
+        return Shepard(self.metric, self.points, values)
+
+
+def _blocks(metric: Any, xs: Any, ys: Any) -> Any:
+    """The matrix of distances, some rows at a time."""
+    rows = max(_BLOCK_ENTRIES // batches.length(ys), 1)
+    for begin in range(0, max(batches.length(xs), 1), rows):
+        yield metric.pairwise(batches.take(xs, slice(begin, begin + rows)), ys)
+
+
+def _smallest(blocks: Any, count: int) -> Neighbors:
+    """The nearest neighbours, from blocks of rows of a square matrix of distances."""
+    distances, indices, begin = [], [], 0
+    for block in map(np.array, blocks):
+        block[np.arange(len(block)), begin + np.arange(len(block))] = -1
+        indices.append(
+            np.argpartition(block, min(count, block.shape[1]) - 1, axis=1)[:, :count].astype(
+                np.int32
+            )
+        )
+        distances.append(np.take_along_axis(block, indices[-1], axis=1))
+        begin += len(block)
+    ordered = _sorted(np.vstack(distances).astype(float), np.vstack(indices))
+    if not np.isfinite(ordered.distances).all():
+        raise ValueError("x has distances that are not finite; check the points and the metric")
+    return Neighbors(np.maximum(ordered.distances, 0), ordered.indices)
+
+
+def _sorted(distances: np.ndarray, indices: np.ndarray) -> Neighbors:
+    order = np.argsort(distances, axis=1, kind="stable")
+    return Neighbors(
+        *map(functools.partial(np.take_along_axis, indices=order, axis=1), (distances, indices))
+    )

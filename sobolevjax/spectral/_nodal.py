@@ -1,0 +1,95 @@
+"""From a sparse pencil on nodes to a `Spectrum`."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from sobolevjax.bases._basis import Basis, localize
+from sobolevjax.spaces import Space
+from sobolevjax.spaces import _batches as batches
+from sobolevjax.spectral._eigensolver import lowest_eigenpairs
+from sobolevjax.spectral._spectrum import Spectrum
+
+# N samples split a repeated eigenvalue by gaps up to this over √N; less if their density is removed.
+SAMPLING_SPLIT, VOLUME_SPLIT = 7, 2.5
+MOST_TOLERANCE = 0.1
+
+
+class Pencil(NamedTuple):
+    """A discrete Laplacian on n nodes.
+
+    Attributes:
+        stiffness, mass: sparse (n, n); the mass may be a diagonal (n,).
+        points: the nodes, as a batch of the space.
+        weights: the measure of each node, for which the eigenfunctions will be orthonormal.
+        extend: makes the function of any point that has the given values (n, k) at the nodes.
+        residual: the eigensolver's tolerance, well below the error of the discretisation.
+    """
+
+    stiffness: Any
+    mass: Any
+    points: Any
+    weights: Float[np.ndarray, " n"]
+    extend: Callable[[np.ndarray], Callable]
+    volume: float | None
+    dim: int
+    tolerance: float
+    residual: float
+    method: str
+
+
+class LedByConstant(Basis):
+    """`functions`, of which the first is known to be 1. The ridge of `fit` then leaves it free."""
+
+    functions: Callable
+
+    def __call__(self, x: Any) -> Float[Array, " k"]:
+        return self.functions(x)
+
+    def on_batch(self, x: Any) -> Float[Array, "N k"]:
+        if hasattr(self.functions, "on_batch"):
+            return self.functions.on_batch(x)
+        return batches.evaluate(self.functions, x)
+
+    def intercept(self, x: Any) -> int:
+        return 0
+
+    def localize(self, space: Space, x: Any) -> tuple[Callable, Array]:
+        return localize(self.functions, space, x)
+
+
+def nodal_spectrum(space: Space, pencil: Pencil, k: int, dtype: Any) -> Spectrum:
+    """The `k` lowest eigenpairs of `pencil`, extended to all of `space`."""
+    from scipy.sparse.csgraph import connected_components
+
+    if k > len(pencil.weights):
+        raise ValueError(
+            f"k is {k}, but there are only {len(pencil.weights)} distinct points; ask for fewer"
+        )
+    values, vectors = lowest_eigenpairs(
+        pencil.stiffness, pencil.mass, k, tolerance=pencil.residual, estimates=1
+    )
+    zeros = np.count_nonzero(values == 0)
+    if zeros >= k:
+        zeros = connected_components(pencil.stiffness != 0, connection="strong")[0]
+    weights = pencil.weights / pencil.weights.sum()
+    # The mass matrix may differ a little from these weights. Gram–Schmidt spares the constant.
+    root = np.linalg.cholesky(vectors.T @ (weights[:, None] * vectors))
+    vectors = (vectors @ np.linalg.inv(root).T).astype(dtype)
+    fits = pencil.volume is not None and np.finfo(dtype).tiny < pencil.volume < np.finfo(dtype).max
+    return Spectrum(
+        space=space,
+        eigenvalues=values[:k].astype(dtype),
+        next_eigenvalue=values[k] if len(values) > k else None,
+        eigenfunctions=LedByConstant(jax.device_put(pencil.extend(vectors))),
+        points=pencil.points,
+        weights=weights,
+        volume=pencil.volume if fits else None,
+        dim=pencil.dim,
+        components=zeros,
+        tolerance=min(pencil.tolerance, MOST_TOLERANCE),
+        method=pencil.method,
+    )

@@ -1,0 +1,152 @@
+"""Finite-element Laplacians of meshes, and of clouds that lie on a curve or a surface."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from sobolevjax.bases._interpolants import PiecewiseLinear, Scattered
+from sobolevjax.spaces import Mesh, PointCloud
+from sobolevjax.spaces.sampled._neighbors import Search, distinct_rows, randomness, scattered
+from sobolevjax.spaces.sampled._point_cloud import distinct_search
+from sobolevjax.spectral._elements import Elements
+from sobolevjax.spectral._landmarks import Landmarks, landmarks
+from sobolevjax.spectral._nodal import SAMPLING_SPLIT, Pencil
+from sobolevjax.spectral._triangulation import Triangulation, triangulate
+
+_MESH_TOLERANCE = 1e-4  # an icosphere splits the seven-fold eigenvalue of the sphere by 6e-4
+_MOST_SMOOTHING_STEPS = 1000
+_PROBES = 2048
+
+
+def mesh_pencil(mesh: Mesh) -> Pencil:
+    """The cotangent Laplacian with lumped masses. At a boundary, its condition is Neumann's."""
+    vertices = np.asarray(mesh.vertices)
+    used, faces = np.unique(np.asarray(mesh.faces), return_inverse=True)
+    elements = Elements(
+        vertices[used].astype(float), faces.reshape(-1, 3), np.ones(len(mesh.faces))
+    )
+    areas = elements.volumes()
+
+    def extend(values: np.ndarray) -> PiecewiseLinear:
+        table = np.zeros((len(vertices), values.shape[1]), values.dtype)
+        table[used] = values
+        return PiecewiseLinear(mesh, table)
+
+    return Pencil(
+        elements.stiffness(),
+        areas,
+        vertices[used],
+        areas,
+        extend,
+        volume=areas.sum(),
+        dim=2,
+        tolerance=_MESH_TOLERANCE,
+        residual=1e-6 if vertices.dtype == np.float64 else 1e-4,
+        method="elements",
+    )
+
+
+def cloud_pencil(cloud: PointCloud, k: int, *, by_volume: bool) -> Pencil | None:
+    """The Laplacian of the cloud's curve or surface, or None if the points do not form one.
+
+    Unless `by_volume`, it is weighted by the density of the samples.
+    """
+    from scipy import sparse
+
+    samples, search, dim = np.asarray(cloud.points), distinct_search(cloud.points), cloud.dim
+    nodes = landmarks(search, dim, cloud.neighbors, k)
+    triangulation = triangulate(nodes.points, dim)
+    if triangulation is None:
+        return None
+    used, simplices = np.unique(triangulation.elements.simplices, return_inverse=True)
+    if len(used) < k:
+        return None
+    elements = Elements(
+        _reach_boundary(triangulation, nodes, search)[used],
+        simplices.reshape(-1, dim + 1),
+        triangulation.elements.weights,
+    )
+    weights = elements.volumes()
+    volume, tolerance = weights.sum(), max(k / len(used), 2e-3)
+    if not by_volume:
+        cells = (
+            nodes.cells
+            if len(nodes.cells) == len(samples)
+            else nodes.cells[distinct_rows(samples)[1]]
+        )
+        weights = np.bincount(cells)[used].astype(float)
+        densities = _density(elements, weights)[elements.simplices].mean(axis=1)
+        elements = elements._replace(weights=elements.weights * densities)
+        tolerance += SAMPLING_SPLIT / len(samples) ** 0.5
+    # Lumped masses give eigenvalues that are too low, and exact ones too high by about as much.
+    mass = sparse.diags_array(elements.volumes()) - elements.lumping_error() / 2
+    points = nodes.points[used].astype(samples.dtype)
+    return Pencil(
+        elements.stiffness(),
+        mass,
+        points,
+        weights,
+        lambda values: Scattered(points, values, None, dim),
+        volume=volume,
+        dim=dim,
+        tolerance=tolerance,
+        residual=1e-3,
+        method="elements",
+    )
+
+
+def _reach_boundary(
+    triangulation: Triangulation, nodes: Landmarks, search: Search
+) -> Float[np.ndarray, "n D"]:
+    """The nodes, with those on the boundary moved out to where the shape is likely to end."""
+    elements, outward = triangulation
+    dim = elements.simplices.shape[1] - 1
+    members = np.flatnonzero(outward.any(axis=1)[nodes.cells])
+    if not len(members):
+        return nodes.points
+    cells = nodes.cells[members]
+    shifts = np.zeros(len(outward))
+    np.maximum.at(
+        shifts, cells, np.vecdot(search.points[members] - nodes.points[cells], outward[cells])
+    )
+    # Random samples stop short of the boundary, by the volume of one sample for each node on it
+    # (Efron, 1965). A grid is taken to end on the boundary.
+    smooth = _smoothing(elements, 8)
+    share = smooth(elements.volumes()) / smooth(np.bincount(nodes.cells))
+    margins = share / _boundary_lengths(elements, outward)
+    probed = search.nearest(search.points[scattered(len(search.points), _PROBES)], 3).distances
+    shifts += randomness(probed, dim) * np.minimum(margins, share ** (1 / dim))
+    return nodes.points + shifts[:, None] * outward
+
+
+def _boundary_lengths(elements: Elements, outward: np.ndarray) -> Any:
+    """The measure of the boundary that each node stands for. It is the gradient of the volume."""
+    gradients = elements.stiffness() @ elements.points
+    return np.maximum(np.vecdot(gradients, outward), 1e-150)
+
+
+def _density(elements: Elements, counts: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+    """Samples per volume, averaged along the shape over about √N of them."""
+    nodes = 3 * counts.sum() ** 0.5 / counts.mean()
+    # The number of nodes that a random walk covers in t steps: 3√t on a curve, 6t on a surface.
+    steps = (nodes / 3) ** 2 if elements.simplices.shape[1] == 2 else nodes / 6
+    smooth = _smoothing(elements, min(math.ceil(steps), _MOST_SMOOTHING_STEPS))
+    density, volumes, target = np.ones(len(counts)), elements.volumes(), smooth(counts)
+    for _ in range(3):  # the later rounds restore the tails, which one average would fatten
+        density *= target / smooth(density * volumes)
+    return density
+
+
+def _smoothing(elements: Elements, steps: int) -> Callable[[np.ndarray], np.ndarray]:
+    """The map by which each node shares its value evenly with its neighbours, `steps` times."""
+    from scipy import sparse
+
+    adjacent = (elements.lumping_error() != 0) + sparse.eye_array(len(elements.points), dtype=bool)
+    mean = adjacent @ sparse.diags_array(1 / adjacent.sum(axis=1))
+    return lambda values: functools.reduce(
+        lambda smoothed, _: mean @ smoothed, range(steps), values
+    )
