@@ -1,6 +1,7 @@
 """Spectra of Laplacians, and the embeddings and distances built on them."""
 
 from sobolevjax.spectral._closed_forms import closed_form
+from sobolevjax.spectral._connection import alignment
 from sobolevjax.spectral._distortion import (
     distortion,
     heat_metric,
@@ -11,9 +12,17 @@ from sobolevjax.spectral._distortion import (
 from sobolevjax.spectral._embeddings import Embedding, embedding, net_embedding
 from sobolevjax.spectral._heat import HeatFlow, diffusion_distance, heat_flow, heat_kernel
 from sobolevjax.spectral._nets import Net, delta_net
+from sobolevjax.spectral._sources import spectrum
 from sobolevjax.spectral._spectral_distance import Bracket, spectral_distance
 from sobolevjax.spectral._spectrum import Spectrum
 from sobolevjax.spectral._truncation import shortest_time
+from sobolevjax.spectral._vector_maps import (
+    VectorEmbedding,
+    vector_diffusion_distance,
+    vector_embedding,
+    vector_spectral_distance,
+)
+from sobolevjax.spectral._vector_spectrum import VectorSpectrum, vector_spectrum
 
 __all__ = [
     "Bracket",
@@ -21,6 +30,9 @@ __all__ = [
     "HeatFlow",
     "Net",
     "Spectrum",
+    "VectorEmbedding",
+    "VectorSpectrum",
+    "alignment",
     "closed_form",
     "delta_net",
     "diffusion_distance",
@@ -34,5 +46,10 @@ __all__ = [
     "pullback_metric",
     "shortest_time",
     "spectral_distance",
+    "spectrum",
     "stretch",
+    "vector_diffusion_distance",
+    "vector_embedding",
+    "vector_spectral_distance",
+    "vector_spectrum",
 ]

@@ -123,7 +123,7 @@ def total_mass(spectrum: Spectrum, measure: Measure) -> ArrayLike:
     return known(spectrum, "volume", "pass measure='probability'")
 
 
-def known(spectrum: Spectrum, field: Literal["volume", "dim"], remedy: str) -> Any:
+def known(spectrum: Any, field: Literal["volume", "dim"], remedy: str) -> Any:
     """The volume or the dimension, or a `ValueError` that names the `remedy`."""
     if (value := getattr(spectrum, field)) is None:
         raise ValueError(

@@ -58,9 +58,11 @@ def align(a: Image, b: Image, sizes: Sequence[int], vector: bool) -> Image:
             continue
         done = end
     if len(a) == len(b):  # the points may correspond, as on a deformed mesh
-        same = np.arange(len(search.a))
-        start = search.orthogonal(rng.normal(size=kept[0].shape).astype(np.float32))
-        kept.append(search.fit(start, same, same, 50))
+        same, tries = np.arange(len(search.a)), _FIRST_STARTS if vector else 1
+        for start in search.extensions(np.zeros((0, 0), np.float32), ends[0], rng)[:tries]:
+            start = np.pad(search.fit(start, same, same, 50), (0, ends[-1] - ends[0]))
+            kept.append(search.fit(start, same, same, 10))
+        kept = sorted(kept, key=lambda turn: search.match(turn)[0])[:_KEPT]
     best = min((search.refine(turn, 8) for turn in kept), key=_cost)
     return search.orthogonal(search.refine(best.turn, 40).turn.astype(float)) @ b
 

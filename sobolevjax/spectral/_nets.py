@@ -14,6 +14,7 @@ from sobolevjax.spectral._spectrum import Spectrum, on_device
 from sobolevjax.spectral._truncation import as_number
 
 _DISTANCES_AT_ONCE = 2**24
+_NEARLY_FARTHEST, _TRIED = 0.8, 16
 
 
 class Net(Module):
@@ -38,10 +39,10 @@ class Net(Module):
 
 
 def delta_net(spectrum: Spectrum, delta: float) -> Net:
-    """Points such that every other is within `delta` of one, chosen farthest first.
+    """Points such that every other is within `delta` of one, chosen from the remotest first.
 
     They are drawn from `spectrum.points`, so no net is finer than the samples. For a closed form
-    they are drawn from as fine a grid as it takes. Each costs one row of `space.pairwise`.
+    they are drawn from as fine a grid as it takes. Each costs about a row of `space.pairwise`.
     """
     delta, space = as_number(delta, "delta"), spectrum.space
     candidates, weights = jax.device_get((spectrum.points, spectrum.weights))
@@ -52,13 +53,18 @@ def delta_net(spectrum: Spectrum, delta: float) -> Net:
     everywhere = jax.device_put(candidates)
     gaps, cells = np.full(len(weights), np.inf), np.zeros(len(weights), int)
     chosen: list[int] = []
-    while gaps[farthest := int(gaps.argmax())] > delta:
-        center = batches.take(candidates, slice(farthest, farthest + 1))
-        distances = np.asarray(space.pairwise(center, everywhere))[0]
-        cells[distances < gaps] = len(chosen)
-        np.fmin(gaps, distances, out=gaps)
-        gaps[farthest] = 0
-        chosen.append(farthest)
+    rng = np.random.default_rng(0)
+    while gaps.max() > delta:
+        # Once the net has many points, several remote ones are tried at a time.
+        remote = max(delta, _NEARLY_FARTHEST * np.nan_to_num(gaps.max()))
+        tried = rng.choice(np.flatnonzero(gaps > remote), _TRIED if len(chosen) > _TRIED else 1)
+        rows = np.asarray(space.pairwise(batches.take(candidates, tried), everywhere))
+        for index, distances in zip(tried, rows, strict=True):
+            if gaps[index] > remote:
+                cells[distances < gaps] = len(chosen)
+                np.fmin(gaps, distances, out=gaps)
+                gaps[index] = 0
+                chosen.append(index)
     points = jax.device_put(batches.take(candidates, np.array(chosen)))
     return Net(points, np.bincount(cells, weights, len(chosen)).astype(spectrum.weights.dtype))
 

@@ -15,6 +15,8 @@ from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_count, is_traced
 from sobolevjax.spaces._compile import as_module
 
+_WIDEST = 2.5  # eigenspace, in units of the tolerance
+
 
 class Spectrum(Basis):
     """The k lowest eigenvalues of −Δ on `space`, and their eigenfunctions.
@@ -34,7 +36,8 @@ class Spectrum(Basis):
         next_eigenvalue: the one after the last, or None. It tells whether the last eigenspace is
             whole.
         components: the number of zero eigenvalues.
-        tolerance: the relative gap up to which neighbouring eigenvalues share an eigenspace.
+        tolerance: the relative gap up to which neighbouring eigenvalues share an eigenspace. A run
+            that spans over 2.5 times as much is split at its largest gap.
     """
 
     space: Space
@@ -92,8 +95,7 @@ class Spectrum(Basis):
     @property
     def multiplicities(self) -> tuple[int, ...]:
         """The dimensions of the eigenspaces, by `tolerance`. k may cut the last one short."""
-        ends = eigenspace_ends(self.eigenvalues, self.components, self.tolerance)
-        return tuple(np.diff([0, *ends, len(self.eigenvalues)]).tolist())
+        return multiplicities(self.eigenvalues, self.components, self.tolerance)
 
     def intercept(self, x: Any) -> int | None:
         return intercept(self.eigenfunctions, x)
@@ -118,10 +120,26 @@ def eigenspace_ends(eigenvalues: ArrayLike, zeros: ArrayLike, tolerance: ArrayLi
             "eigenspaces have sizes that depend on the eigenvalues, so they cannot be found inside "
             "jit, vmap or grad; do this step outside, or close over the spectrum"
         )
-    values, zeros = np.asarray(eigenvalues), np.asarray(zeros)
-    index = np.arange(1, len(values))
-    apart = np.diff(values) > np.asarray(tolerance) * np.abs(values[1:])
-    return index[(index == zeros) | ((index > zeros) & apart)]
+    values, tolerance = np.asarray(eigenvalues), np.asarray(tolerance)
+    first = int(np.asarray(zeros))
+    ends, groups = [first] * (0 < first < len(values)), [(first, len(values))]
+    while groups:
+        begin, end = groups.pop()
+        if end - begin < 2:
+            continue
+        group = values[begin:end]
+        gaps = np.diff(group) / np.maximum(np.abs(group[1:]), np.finfo(group.dtype).tiny)
+        # Small gaps alone would chain the whole top of a dense spectrum together.
+        if gaps.max() > tolerance or group[-1] - group[0] > _WIDEST * tolerance * group[-1]:
+            ends.append(begin + 1 + int(gaps.argmax()))
+            groups += [(begin, ends[-1]), (ends[-1], end)]
+    return np.array(sorted(ends), int)
+
+
+def multiplicities(eigenvalues: Array, zeros: Array, tolerance: Array) -> tuple[int, ...]:
+    """The sizes of the groups that `eigenspace_ends` separates."""
+    ends = eigenspace_ends(eigenvalues, zeros, tolerance)
+    return tuple(np.diff([0, *ends, len(eigenvalues)]).tolist())
 
 
 def summary(eigenvalues: Array, most: int = 8) -> str:

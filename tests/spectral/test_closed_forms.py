@@ -1,3 +1,4 @@
+import dataclasses
 import math
 
 import jax
@@ -86,3 +87,11 @@ def test_the_repr_is_short():
 def test_other_spaces_are_told_to_bring_samples(space):
     with pytest.raises(ValueError, match=r"no closed form.*spectrum\(space, x, k\)"):
         closed_form(space, 4)
+
+
+def test_small_gaps_do_not_chain_a_dense_spectrum_into_one_eigenspace():
+    s = closed_form(spaces.FlatTorus(2, period=[1.0, 0.77]), 400)
+    ends = np.cumsum(dataclasses.replace(s, tolerance=0.05).multiplicities)
+    values = np.asarray(s.eigenvalues)
+    assert np.all(values[ends[:-1]] > 0.87 * values[ends[1:] - 1])
+    assert set(ends) <= set(np.cumsum(s.multiplicities))
