@@ -162,9 +162,14 @@ class ProductManifold(Manifold, Product):
         names = [f"factor {i} of {name}" for i in range(len(self.factors))]
         self._each("check", self.split(points), names)
 
-    def sample(self, key: PRNGKeyArray, n: int) -> Float[Array, "n size"]:
-        count = len(self.factors)
-        return self.join(*self._each("sample", list(jax.random.split(key, count)), [n] * count))
+    def sample(self, key: PRNGKeyArray, n: int, *, start: Any = None) -> Float[Array, "n size"]:
+        options: list[dict] = [{}] * len(self.factors)
+        if start is not None:
+            parts = zip(self.factors, self.split(self.as_points(start, "start")), strict=True)
+            # A user's own exact sampler need not take a start.
+            options = [{"start": x} if _takes_start(factor) else {} for factor, x in parts]
+        rows = zip(self.factors, jax.random.split(key, len(options)), options, strict=True)
+        return self.join(*(factor.sample(key, n, **given) for factor, key, given in rows))
 
     def quadrature(self, degree: int) -> tuple[Float[Array, "N size"], Float[Array, " N"]]:
         with jax.ensure_compile_time_eval():
@@ -204,6 +209,10 @@ class ProductManifold(Manifold, Product):
                 ]
                 return jnp.concatenate(rows, axis=-1)
         return super()._as_arrays(x, name)
+
+
+def _takes_start(factor: Manifold) -> bool:
+    return type(factor).sample in (Manifold.sample, ProductManifold.sample)
 
 
 def _hypot(distances: list[Array]) -> Array:

@@ -7,16 +7,16 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Array, Float
 
 from sobolevjax.spaces._checks import as_count, as_positive, is_traced, require
 from sobolevjax.spaces._compile import as_module
-from sobolevjax.spaces.manifolds._elementary import circles, wrap
+from sobolevjax.spaces.manifolds._elementary import circles, dot, wrap
 from sobolevjax.spaces.manifolds._manifold import map_points
 from sobolevjax.spaces.manifolds._matrices import check_positive_definite
 from sobolevjax.spaces.manifolds._quadrature import torus_rule
 from sobolevjax.spaces.manifolds._shooting import NumericalManifold
+from sobolevjax.spaces.manifolds._small import solve_upper, times, upper_root
 
 
 class Chart(NumericalManifold):
@@ -64,19 +64,20 @@ class Chart(NumericalManifold):
         return (self.d,)
 
     def from_frame(self, x: Array, z: Array) -> Array:
-        return solve_triangular(self._root(x), z)
+        return solve_upper(self._root(x), z)
 
     def to_frame(self, x: Array, v: Array) -> Array:
-        return self._root(x) @ v
+        return times(self._root(x), v)
 
     def tangent_part(self, x: Array, v: Array) -> Array:
         return v
 
     def acceleration(self, x: Array, v: Array) -> Array:
         # The Euler–Lagrange equation g ẍ = ½ ∇(vᵀgv) − ġ v, which spares differentiating the frame.
-        force = jax.grad(lambda x: v @ self._tensor(x) @ v / 2)(x)
-        force -= jax.jvp(self._tensor, (x,), (v,))[1] @ v
-        return cho_solve((self._root(x), False), force)
+        force = jax.grad(lambda x: dot(v, times(self._tensor(x), v)) / 2)(x)
+        force -= times(jax.jvp(self._tensor, (x,), (v,))[1], v)
+        root = self._root(x)
+        return solve_upper(root, solve_upper(root, force, transposed=True))
 
     def embed(self, x: Array) -> Float[Array, " k"]:
         periodic, periods = self._periods(x)
@@ -104,7 +105,10 @@ class Chart(NumericalManifold):
         return jnp.asarray(self.metric(x), x.dtype)
 
     def _root(self, x: Array) -> Float[Array, "d d"]:
-        return jnp.linalg.cholesky(self._tensor(x)).T
+        return upper_root(self._tensor(x))
+
+    def _log_volume(self, x: Array) -> Float[Array, ""]:
+        return jnp.log(jnp.diag(self._root(x))).sum()
 
     def _periods(self, x: Array) -> tuple[np.ndarray, Array]:
         """Which coordinates are periodic, and their periods, with 1 for the others."""

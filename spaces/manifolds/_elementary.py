@@ -72,7 +72,7 @@ def squared_angle(squared_sine: Array, cosine: Array) -> Array:
     obtuse = cosine < 0
     adjacent = jnp.sqrt(squared_sine + cosine**2) + jnp.where(obtuse, -cosine, cosine)
     squared_tangent = quotient(squared_sine, adjacent**2)  # of half the acute angle, so at most 1
-    ratio = _polynomial(_arctan_coefficients(cosine.dtype), 2 * squared_tangent - 1)
+    ratio = polynomial(_arctan_coefficients(cosine.dtype), 2 * squared_tangent - 1)
     acute = 4 * squared_tangent * ratio**2
     return jnp.where(obtuse, (jnp.pi - safe_sqrt(acute)) ** 2, acute)
 
@@ -88,18 +88,19 @@ def circles(x: Array, period: Array) -> Array:
     return jnp.concatenate([radius * jnp.cos(x / radius), radius * jnp.sin(x / radius)])
 
 
-def _even(function: Callable[[Array], Array], taylor: Sequence[float], squared: Array) -> Array:
-    """An even `function` of s, given s²: by its `taylor` series in s² wherever that is exact."""
-    small = squared < float(jnp.finfo(squared.dtype).eps) ** (1 / len(taylor))
-    series = _polynomial(taylor, jnp.where(small, squared, 0))
-    return jnp.where(small, series, function(jnp.sqrt(jnp.where(small, 1, squared))))
-
-
-def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
+def polynomial(coefficients: Sequence[float], x: Array) -> Array:
+    """Σ coefficients[k] xᵏ."""
     value = jnp.full_like(x, coefficients[-1])
     for coefficient in coefficients[-2::-1]:
         value = value * x + coefficient
     return value
+
+
+def _even(function: Callable[[Array], Array], taylor: Sequence[float], squared: Array) -> Array:
+    """An even `function` of s, given s²: by its `taylor` series in s² wherever that is exact."""
+    small = squared < float(jnp.finfo(squared.dtype).eps) ** (1 / len(taylor))
+    series = polynomial(taylor, jnp.where(small, squared, 0))
+    return jnp.where(small, series, function(jnp.sqrt(jnp.where(small, 1, squared))))
 
 
 @functools.cache

@@ -50,9 +50,7 @@ class Hyperbolic(Manifold):
 
     def exponential(self, x: Array, v: Array) -> Array:
         z = self.to_frame(x, v)
-        squared = dot(z, z)
-        cosh_minus_one = squared * sinhc(squared / 4) ** 2 / 2
-        return _lift(x[1:] + (sinhc(squared) * v[1:] + cosh_minus_one * x[1:]))
+        return _follow(x, v, dot(z, z))
 
     def logarithm(self, x: Array, y: Array) -> Array:
         chord = _Chord(x[1:], y[1:])
@@ -92,6 +90,9 @@ class Hyperbolic(Manifold):
 
     _distances = fused_distances
 
+    def _frame_exponential(self, x: Array, z: Array) -> Array:
+        return _follow(x, self.from_frame(x, z), dot(z[1:], z[1:]))
+
     def _advice(self, shape: tuple[int, ...]) -> str:
         return "; convert points of the unit ball with from_poincare" * (shape[-1:] == (self.d,))
 
@@ -119,6 +120,12 @@ class _Chord:
         """sinh²(d / 2) = |w|² / (4 (1 + x₀)(1 + y₀))."""
         scale = jax.lax.rsqrt(2 + 2 * self.x0) * jax.lax.rsqrt(2 + 2 * self.y0)
         return sum_entries(lambda s, t: (scale * self.entry(s, t)) ** 2, self.s, self.t)
+
+
+def _follow(x: Array, v: Array, squared: Array) -> Array:
+    """exp of `v`, given its `squared` length."""
+    cosh_minus_one = squared * sinhc(squared / 4) ** 2 / 2
+    return _lift(x[1:] + (sinhc(squared) * v[1:] + cosh_minus_one * x[1:]))
 
 
 def _height(rest: Array) -> Array:

@@ -89,12 +89,18 @@ class Manifold(Space):
     def check(self, points: np.ndarray, name: str) -> None:
         """Raise `ValueError` if one of `points`, with any leading axes, is off the manifold."""
 
-    def sample(self, key: PRNGKeyArray, n: int) -> Float[Array, "n ..."]:
-        """`n` independent points, uniformly distributed with respect to the volume."""
-        raise ValueError(
-            f"{type(self).__name__} has no exact sampler: its measure is infinite, or has no "
-            "closed form. Draw tangent vectors and map them with exp, or run a Markov chain"
-        )
+    def sample(self, key: PRNGKeyArray, n: int, *, start: Any = None) -> Float[Array, "n ..."]:
+        """`n` points from the reference measure, which must have finite mass.
+
+        Spheres, flat tori and rotations are sampled exactly. Elsewhere, Markov chains choose their
+        own step size, burn-in and thinning so that the points are nearly independent, and raise a
+        `RuntimeError` if they do not mix. They begin at `start`, a point or a batch, which a
+        `Chart` or `LevelSet` needs. They cannot know of a distant mode that none of them finds.
+        """
+        # The chains are built on the subclasses of this class.
+        from sobolevjax.spaces.markov._sampler import sample_by_chains
+
+        return sample_by_chains(self, key, n, start)
 
     def quadrature(self, degree: int) -> tuple[Float[Array, "N ..."], Float[Array, " N"]]:
         """Points and positive weights with Σ wᵢ f(xᵢ) ≈ ∫ f, for the reference measure.
@@ -191,6 +197,11 @@ class Manifold(Space):
         differential = self.differential(f, x)
         vectors = jax.vmap(self.from_frame, (None, 0))(x, differential.reshape(-1, *x.shape))
         return vectors.reshape(*differential.shape[:-1], *x.shape)
+
+    def _log_volume(self, x: Array) -> Float[Array, ""]:
+        """log √det g, if the entries of a point are coordinates."""
+        frame = jax.jacfwd(lambda z: self.from_frame(x, z))(x).reshape(x.size, x.size)
+        return -jnp.linalg.slogdet(frame)[1]
 
     def _distances(self, xs: Array, ys: Array) -> Float[Array, "N M"]:
         """`pairwise` of checked batches, a few rows at a time."""

@@ -1,5 +1,7 @@
 """Rotation groups."""
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -84,7 +86,7 @@ class SO(Manifold):
         cause = "is a reflection, with determinant −1; negate one of its columns"
         require(np.linalg.det(points) > 0, name, cause)
 
-    def sample(self, key: PRNGKeyArray, n: int) -> Float[Array, "N n n"]:
+    def sample(self, key: PRNGKeyArray, n: int, *, start: Any = None) -> Float[Array, "N n n"]:
         orthogonal = jax.random.orthogonal(key, self.n, (as_count(n, "n", least=0),))
         return orthogonal.at[:, 0].multiply(jnp.sign(jnp.linalg.det(orthogonal))[:, None])
 

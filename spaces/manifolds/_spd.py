@@ -48,8 +48,7 @@ class SPD(Manifold):
         return jnp.sum(self._log_in_frame(x, y) ** 2)
 
     def exponential(self, x: Array, v: Array) -> Array:
-        root = jnp.linalg.cholesky(x) @ expm(self.to_frame(x, v) / 2)
-        return symmetric(root @ root.T)
+        return self._frame_exponential(x, self.to_frame(x, v))
 
     def logarithm(self, x: Array, y: Array) -> Array:
         return self.from_frame(x, self._log_in_frame(x, y))
@@ -62,6 +61,10 @@ class SPD(Manifold):
 
     def check(self, points: np.ndarray, name: str) -> None:
         check_positive_definite(points, name)
+
+    def _frame_exponential(self, x: Array, z: Array) -> Array:
+        root = jnp.linalg.cholesky(x) @ expm(z / 2)
+        return symmetric(root @ root.T)
 
     def _log_in_frame(self, x: Array, y: Array) -> Array:
         factor = solve_triangular(jnp.linalg.cholesky(x), jnp.linalg.cholesky(y), lower=True)

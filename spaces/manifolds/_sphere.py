@@ -1,5 +1,7 @@
 """Round spheres."""
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -81,7 +83,7 @@ class Sphere(Manifold):
         )
         require(np.abs(norms / radius - 1) <= POINT_TOLERANCE, name, cause, norms)
 
-    def sample(self, key: PRNGKeyArray, n: int) -> Float[Array, "n d+1"]:
+    def sample(self, key: PRNGKeyArray, n: int, *, start: Any = None) -> Float[Array, "n d+1"]:
         normal = jax.random.normal(key, (as_count(n, "n", least=0), self.d + 1))
         return self.radius * normal / jnp.linalg.norm(normal, axis=1, keepdims=True)
 

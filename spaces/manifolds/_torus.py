@@ -1,6 +1,7 @@
 """Flat tori."""
 
 import math
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -52,7 +53,7 @@ class FlatTorus(Manifold):
     def embed(self, x: Array) -> Float[Array, " 2*d"]:
         return circles(x, self.period.astype(x.dtype))
 
-    def sample(self, key: PRNGKeyArray, n: int) -> Float[Array, "n d"]:
+    def sample(self, key: PRNGKeyArray, n: int, *, start: Any = None) -> Float[Array, "n d"]:
         return self.period * jax.random.uniform(key, (as_count(n, "n", least=0), self.d))
 
     def quadrature(self, degree: int) -> tuple[Float[Array, "N d"], Float[Array, " N"]]:

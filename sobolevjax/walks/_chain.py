@@ -1,0 +1,80 @@
+"""The result of a run."""
+
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._checks import as_array
+from sobolevjax.spaces._compile import Module, as_module
+from sobolevjax.spaces.markov import _diagnostics as diagnostics
+from sobolevjax.walks._walk import Walk
+
+_LEAST_DRAWS = 4
+
+
+class Chain(Module):
+    """The points that chains visited.
+
+    Attributes:
+        walk: the step, with its `manifold`, `h` and `method`.
+        samples: (steps // thin, chains, ...). Row i is the state after `burn_in` + (i + 1) `thin`
+            steps, so the start is not among them.
+        acceptance: (chains,), the share of all steps, burn-in included, on which a chain moved.
+        status: a `Status`; not `OK` if steps could not be computed and `throw` was false.
+    """
+
+    walk: Walk
+    samples: Float[Array, "draws chains ..."]
+    acceptance: Float[Array, " chains"]
+    status: Int[Array, ""]
+    burn_in: int = eqx.field(static=True)
+    thin: int = eqx.field(static=True)
+
+    @property
+    def times(self) -> Float[Array, " draws"]:
+        """The time of each row for Brownian motion, whose steps last h² / (d + 2)."""
+        steps = self.burn_in + self.thin * jnp.arange(1, len(self.samples) + 1)
+        return (steps * self.walk.h**2 / (self.walk.manifold.dim + 2)).astype(self.samples.dtype)
+
+    def effective_sample_size(self, f: Callable | None = None) -> np.ndarray:
+        """How many independent points all chains together are worth, for each entry of `f`.
+
+        This is ArviZ's rank-normalised bulk estimate. `f` is a function of one point, by default
+        the manifold's `embed`.
+        """
+        return diagnostics.effective_sample_size(self._values(f))
+
+    def rhat(self, f: Callable | None = None) -> np.ndarray:
+        """ArviZ's rank-normalised split R-hat for each entry of `f`, by default of `embed`.
+
+        Values above 1.01 say that the chains have not mixed. A constant entry gives NaN.
+        """
+        if self.samples.shape[1] < 2:
+            raise ValueError("rhat compares chains, but there is one; start at least two")
+        return diagnostics.rhat(self._values(f))
+
+    def __repr__(self) -> str:
+        walk, (draws, chains) = self.walk, self.samples.shape[:2]
+        figures = ""
+        if not isinstance(self.acceptance, jax.core.Tracer) and self.acceptance.ndim == 1:
+            figures = (
+                f", h={float(walk.h):.3g}, acceptance={np.asarray(self.acceptance).mean():.3f}"
+            )
+        name = type(walk.manifold).__name__
+        return f"Chain({draws:,} draws of {chains:,} chains on {name}, {walk.method!r}{figures})"
+
+    def _values(self, f: Callable | None) -> np.ndarray:
+        draws, chains, *shape = self.samples.shape
+        if draws < _LEAST_DRAWS:
+            raise ValueError(
+                f"diagnostics need {_LEAST_DRAWS} draws of each chain, but there are {draws}; take "
+                "more steps, or thin less"
+            )
+        f = self.walk.manifold.embed if f is None else as_module(f, "f")
+        values = np.asarray(as_array(batches.evaluate(f, self.samples.reshape(-1, *shape)), "f"))
+        return values.reshape(draws, chains, *values.shape[1:])
