@@ -18,6 +18,7 @@ from sobolevjax.spaces import Cylinder, Euclidean, Manifold, Space
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_count
 from sobolevjax.spaces._compile import compiled
+from sobolevjax.spaces.sampled._sampled import SampledManifold
 
 _MOST_FUNCTIONS, _MOST_FUNCTIONS_IN_LOW_DIMENSION = 1024, 1536
 _WIDEST_GAP = 0.5  # lengths here are in units of the data's root-mean-square radius
@@ -31,6 +32,7 @@ def default(space: Space, x: Any, n: int | None = None, *, smoothness: int = 0) 
     features of a point:
 
     - in Euclidean space, its coordinates divided by their standard deviations;
+    - on a mesh or a cloud, its coordinates and five more that follow distances along the shape;
     - on other manifolds, `space.embed`;
     - for a measure, the integrals of low polynomials and of the smoothest functions on the region
       that `x` occupies, which makes the basis a `Cylinder`;
@@ -67,7 +69,7 @@ def default_candidates(space: Space, samples: list[Any], n: int, variants: Any) 
     """Default bases for some batches of points, stacked: one for each (smoothness, emphasis)."""
     most = CANDIDATES_PER_CENTER * n
     first, *others = (batches.take(x, subsample(batches.length(x), most)) for x in samples)
-    function, table, scales = features(space, first)
+    function, table, scales = features(space, first, unfold=True)
     table = jnp.concatenate([table, *(batches.evaluate(function, x) for x in others)])
     table = _extended(table, n - 1)
 
@@ -82,6 +84,8 @@ def default_candidates(space: Space, samples: list[Any], n: int, variants: Any) 
 
 def default_variants(space: Space) -> list[tuple[int, int]]:
     """The pairs (smoothness, emphasis) worth trying. The first is that of `default`."""
+    if isinstance(space, SampledManifold):
+        return [(0, 0), (1, 0), (2, 0), (1, 1), (2, 1)]
     return [(0, 0), (2, 1), (2, 2), (2, 3)] if has_modes(space) else [(0, 0), (1, 0), (2, 0)]
 
 

@@ -8,13 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from sobolevjax.bases._basis import Basis
+from sobolevjax.bases._basis import Basis, Concatenation
 from sobolevjax.bases._moments import inner_functions
 from sobolevjax.bases._scales import robust_spread
+from sobolevjax.bases._unfolding import COORDINATES, unfolding
 from sobolevjax.spaces import Cylinder, Euclidean, Manifold, MeasureSpace, Product, Space
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._numerics import safe_divide, safe_norm
 from sobolevjax.spaces._product import ProductManifold
+from sobolevjax.spaces.sampled._sampled import SampledManifold
 
 _IGNORED = 1e15  # the scale of a feature that is constant in the data
 
@@ -28,22 +30,27 @@ class Features(NamedTuple):
     scales: Float[Array, "4 k"]
 
 
-def features(space: Space, x: Any) -> Features:
-    """Features of `space`, adapted to the batch `x`."""
+def features(space: Space, x: Any, *, unfold: bool = False) -> Features:
+    """Features of `space`, adapted to the batch `x`. `unfold` adds some for a mesh or cloud."""
     if isinstance(space, Product):
         flat = space if isinstance(space, ProductManifold) else None
         parts = list(map(features, space.factors, flat.split(x) if flat else x))
         function: Callable = (
-            _Embedding(flat) if flat else _Factorwise(tuple(part.function for part in parts))
+            Coordinates(flat) if flat else Factorwise(tuple(part.function for part in parts))
         )
         scales = jnp.hstack([part.scales for part in parts]) * len(parts) ** 0.5
         return Features(function, jnp.hstack([part.table for part in parts]), scales)
 
     function, modes = _feature_map(space, x)
+    if unfold and isinstance(space, SampledManifold):
+        function = Concatenation(function, unfolding(space))
     table = batches.evaluate(function, x)
     spread = robust_spread(table)
     if isinstance(space, Euclidean):
         emphases = jnp.tile(safe_divide(1, spread), (4, 1))
+    elif isinstance(function, Concatenation):
+        # Unfolded coordinates keep sheets apart, but are less smooth. The later rows ignore them.
+        emphases = jnp.ones((4, len(spread)), spread.dtype).at[1:, -COORDINATES:].set(0)
     else:
         # Polynomial moments follow where a measure lies, and modes its shape. On widely scattered
         # clouds the modes would drown the rest.
@@ -65,24 +72,29 @@ def has_modes(space: Space) -> bool:
 
 def _feature_map(space: Space, x: Any) -> tuple[Callable, int]:
     if isinstance(space, MeasureSpace):
-        inner, modes = inner_functions(space, x, _Embedding(space.base))
+        inner, modes = inner_functions(space, x, Coordinates(space.base))
         return Cylinder(jnp.asarray, inner), modes
-    return _Embedding(space) if isinstance(space, Manifold) else _flatten, 0
+    return Coordinates(space) if isinstance(space, Manifold) else _Flattened(), 0
 
 
-class _Embedding(Basis):
+class Coordinates(Basis):
+    """`manifold.embed`."""
+
     manifold: Manifold
 
     def __call__(self, x: Array) -> Float[Array, " k"]:
         return self.manifold.embed(x)
 
 
-class _Factorwise(Basis):
+class Factorwise(Basis):
+    """One map for each factor of a product."""
+
     parts: tuple[Callable, ...]
 
     def __call__(self, x: tuple) -> Float[Array, " k"]:
         return jnp.concatenate([part(point) for part, point in zip(self.parts, x, strict=True)])
 
 
-def _flatten(x: Any) -> Float[Array, " k"]:
-    return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(x)])
+class _Flattened(Basis):
+    def __call__(self, x: Any) -> Float[Array, " k"]:
+        return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(x)])

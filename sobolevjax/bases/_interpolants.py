@@ -14,7 +14,8 @@ from sobolevjax.spaces import Manifold, Mesh
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import is_traced
 from sobolevjax.spaces.sampled._host import map_rows, on_host, remembered
-from sobolevjax.spaces.sampled._neighbors import Search
+from sobolevjax.spaces.sampled._neighbors import distinct_rows
+from sobolevjax.spaces.sampled._point_cloud import distinct_search
 from sobolevjax.spaces.sampled._triangles import Surface, barycentric
 
 _ENTRIES = 2**17  # of the neighbourhoods that are handled at once
@@ -23,7 +24,7 @@ _LEAST_VARIANCE = 0.04  # of a direction in which slopes are fitted, relative to
 
 
 class Scattered(Basis):
-    """The function with `values` at the distinct `nodes`, which lie near a manifold of `dim`.
+    """The function with `values` at `nodes`, which lie near a manifold of `dim`.
 
     It is Shepard's mean of the nearest nodes, each continued with their least-squares slope. So
     it has the right gradient at the nodes, and far from them it levels off.
@@ -123,4 +124,7 @@ def stencil(offsets: Any, dim: int) -> Any:
 
 
 def _nearest(count: int, nodes: np.ndarray, x: np.ndarray) -> tuple[np.ndarray]:
-    return (remembered(Search, nodes).nearest(x, count).indices,)
+    """The indices of the nearest distinct nodes. If those are too few, the last is repeated."""
+    found = distinct_search(nodes).nearest(x, count).indices
+    found = np.pad(found, ((0, 0), (0, count - found.shape[1])), mode="edge")
+    return (remembered(distinct_rows, nodes)[0][found],)

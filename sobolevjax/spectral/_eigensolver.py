@@ -48,8 +48,8 @@ def lowest_eigenpairs(
         raise ValueError(f"k is {k}, but there are only {n} eigenvalues; ask for fewer")
     if (size := 64 * n * min(_block_size(k), n)) > _MOST_BYTES:
         raise ValueError(
-            f"{k:,} eigenvectors of length {n:,} need about {size / 2**30:.0f} GiB; lower k, or use "
-            "fewer points and extend the spectrum to the rest with transform"
+            f"{k:,} eigenvectors of length {n:,} need about {size / 2**30:.0f} GiB; lower k, or "
+            "use fewer points and extend the spectrum to the rest with transform"
         )
     unit, mass_unit = stiffness.diagonal().mean() or 1.0, mass.diagonal().mean()
     stiffness.data /= unit

@@ -23,7 +23,8 @@ from sobolevjax.spectral._spectrum import Spectrum
 
 _ZERO = 1e-5  # an eigenvalue below this share of the last one counts as zero
 _LEAST_FUNCTIONS, _FUNCTIONS_PER_PAIR, _MOST_FUNCTIONS = 256, 8, 2048
-_RIDGES = 10.0 ** np.arange(1, -6, -1)  # in units of the mean energy of a function, over N
+_RIDGES = 10.0 ** np.arange(4, -4, -1)  # in units of the mean energy of a function, over N
+_SLACK = 0.003  # in the mean log energy, within which the larger ridge is the safer one
 
 
 def ritz_spectrum(
@@ -68,9 +69,11 @@ def smooth_subspace(space: Space, x: Any, weights: Array | None, k: int) -> Call
         shares = scipy.linalg.eigvalsh(
             mass, stiffness + 1e-9 * np.trace(stiffness) * np.eye(len(mass))
         )
-        return -np.log(np.maximum(shares, 1e-300)).sum()
+        return -np.log(np.maximum(shares, 1e-300)).mean()
 
-    vectors = _smoothest(*np.mean(halves, axis=0), min(ridges, key=held_out_energy) / 2, k)
+    energies = np.array([held_out_energy(ridge) for ridge in ridges])
+    ridge = ridges[np.argmax(energies <= energies.min() + _SLACK)]
+    vectors = _smoothest(*np.mean(halves, axis=0), ridge, k)
     coefficients = np.vstack([np.zeros(vectors.shape[1]), vectors])
     dtype = jnp.result_type(*jax.tree.leaves(x))
     return bases.Constant() + bases.Composition(bases.Linear(coefficients.astype(dtype)), basis)

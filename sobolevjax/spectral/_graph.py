@@ -201,9 +201,9 @@ def _global_reach(near: Neighbors) -> float:
 def _measured_time(weights: Any, graph: Graph, mass: np.ndarray, dim: int, alpha: float) -> float:
     """The time in which heat spreads as far as the walk does with each of many steps.
 
-    That is Σ Wᵢⱼ rᵢⱼ² / 2d Σ mᵢ, less a part for the disorder of independent samples. Their steps
-    have a mean that is not zero, and a walk tends to undo it: by Σⱼ Wᵢⱼ² rᵢⱼ² / degree, twice.
-    The noise of the density q, as far as α keeps it, slows the walk by its variance over d.
+    That is Σ Wᵢⱼ rᵢⱼ² / 2d Σ mᵢ, less a part for the disorder of independent samples. The mean
+    step from one is not zero, and the walk undoes twice its square, Σⱼ Wᵢⱼ² rᵢⱼ² / degree. The
+    noise of the density, as far as α keeps it, slows the walk by its variance over d.
     """
     squares = edge_matrix(
         Neighbors(graph.neighbors.distances**2, graph.neighbors.indices), len(mass)

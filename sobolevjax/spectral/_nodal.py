@@ -13,7 +13,7 @@ from sobolevjax.spaces import _batches as batches
 from sobolevjax.spectral._eigensolver import lowest_eigenpairs
 from sobolevjax.spectral._spectrum import Spectrum
 
-# N samples split a repeated eigenvalue by gaps up to this over √N; less if their density is removed.
+# N samples split a repeated eigenvalue by gaps up to this over √N, or less by volume.
 SAMPLING_SPLIT, VOLUME_SPLIT = 7, 2.5
 MOST_TOLERANCE = 0.1
 

@@ -12,6 +12,7 @@ from sobolevjax.bases._interpolants import PiecewiseLinear, Scattered
 from sobolevjax.spaces import Mesh, PointCloud
 from sobolevjax.spaces.sampled._neighbors import Search, distinct_rows, randomness, scattered
 from sobolevjax.spaces.sampled._point_cloud import distinct_search
+from sobolevjax.spaces.sampled._triangles import triangle_areas
 from sobolevjax.spectral._elements import Elements
 from sobolevjax.spectral._landmarks import Landmarks, landmarks
 from sobolevjax.spectral._nodal import SAMPLING_SPLIT, Pencil
@@ -50,6 +51,16 @@ def mesh_pencil(mesh: Mesh) -> Pencil:
     )
 
 
+def mesh_quadrature(mesh: Mesh) -> tuple[Float[np.ndarray, "3F D"], Float[np.ndarray, " 3F"]]:
+    """Three points inside each face, and weights that integrate quadratics exactly."""
+    corners = np.asarray(mesh.vertices)[np.asarray(mesh.faces)]
+    points = (corners + corners.mean(axis=1, keepdims=True)) / 2
+    areas = triangle_areas(corners.astype(float))
+    return points.reshape(-1, points.shape[2]), np.repeat(areas / areas.mean(), 3).astype(
+        points.dtype
+    )
+
+
 def cloud_pencil(cloud: PointCloud, k: int, *, by_volume: bool) -> Pencil | None:
     """The Laplacian of the cloud's curve or surface, or None if the points do not form one.
 
@@ -72,18 +83,19 @@ def cloud_pencil(cloud: PointCloud, k: int, *, by_volume: bool) -> Pencil | None
     )
     weights = elements.volumes()
     volume, tolerance = weights.sum(), max(k / len(used), 2e-3)
-    if not by_volume:
+    if by_volume:
+        # Lumped masses give eigenvalues that are too low, and exact ones too high by about as much.
+        mass = sparse.diags_array(weights) - elements.lumping_error() / 2
+    else:
         cells = (
             nodes.cells
             if len(nodes.cells) == len(samples)
             else nodes.cells[distinct_rows(samples)[1]]
         )
-        weights = np.bincount(cells)[used].astype(float)
+        mass = weights = np.bincount(cells)[used].astype(float)
         densities = _density(elements, weights)[elements.simplices].mean(axis=1)
         elements = elements._replace(weights=elements.weights * densities)
         tolerance += SAMPLING_SPLIT / len(samples) ** 0.5
-    # Lumped masses give eigenvalues that are too low, and exact ones too high by about as much.
-    mass = sparse.diags_array(elements.volumes()) - elements.lumping_error() / 2
     points = nodes.points[used].astype(samples.dtype)
     return Pencil(
         elements.stiffness(),

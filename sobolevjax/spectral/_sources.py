@@ -20,7 +20,7 @@ from sobolevjax.spectral._galerkin import ritz_spectrum, smooth_subspace
 from sobolevjax.spectral._graph import GraphOptions, build_graph, graph_pencil, is_connected
 from sobolevjax.spectral._metric import as_samples
 from sobolevjax.spectral._nodal import Pencil, nodal_spectrum
-from sobolevjax.spectral._shapes import cloud_pencil, mesh_pencil
+from sobolevjax.spectral._shapes import cloud_pencil, mesh_pencil, mesh_quadrature
 from sobolevjax.spectral._spectrum import Spectrum
 
 _METHODS, _MEASURES = ("auto", "galerkin", "graph", "elements"), ("sample", "volume")
@@ -89,7 +89,9 @@ def spectrum(
     if x is None and method == "auto" and not isinstance(space, PointCloud):
         return closed_form(space, k)
     if x is None and isinstance(space, Mesh):
-        measure = "volume"
+        measure = "volume" if method == "graph" else "sample"
+        if method == "galerkin" and weights is None:
+            x, weights = mesh_quadrature(space)
     x = as_data(space, _own_points(space) if x is None else x, "x")
     if is_traced(metric, x, weights) and (basis is None or measure == "volume"):
         raise ValueError(
@@ -146,7 +148,7 @@ def _own_points(space: Space) -> Any:
     if isinstance(space, Precomputed):
         return np.arange(len(space))
     if isinstance(space, SampledManifold):
-        return space.description[2][0]
+        return space.coordinates
     raise ValueError(f"x is missing, but this method needs samples of {type(space).__name__}")
 
 

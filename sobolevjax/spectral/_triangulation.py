@@ -42,7 +42,7 @@ class Triangulation(NamedTuple):
 
 
 def triangulate(points: Float[np.ndarray, "n D"], dim: int) -> Triangulation | None:
-    """Elements of dimension 1 or 2 on the distinct `points`, or None if those form no such shape."""
+    """Elements of dimension 1 or 2 on the distinct `points`, or None if they form no such shape."""
     attempts = []
     # Points that are much denser along lines than across them need wider neighbourhoods.
     for widening in (1, 2, 4):

@@ -31,8 +31,13 @@ class SampledManifold(Manifold):
         """
 
     @property
+    def coordinates(self) -> Float[Array, "N D"]:
+        """The vertices or samples that define the shape."""
+        return self.description[2][0]
+
+    @property
     def point_shape(self) -> tuple[int, ...]:
-        return self.description[2][0].shape[1:]
+        return self.coordinates.shape[1:]
 
     def frame(self, x: Array) -> Float[Array, "D dim"]:
         """Orthonormal tangent vectors at the point `x`, as columns."""
@@ -74,21 +79,27 @@ class SampledManifold(Manifold):
 
     def ask(self, question: Callable, shapes: tuple, *points: Array) -> tuple[Array, ...]:
         """`question(structures, *points)`, answered on the host as in `on_host`."""
-        build, options, tables = self.description
-        answer = functools.partial(_answer, question, build, options, len(tables))
-        return on_host(answer, shapes, tables, *points)
+        return on_host(self._answering(question), shapes, self.description[2], *points)
+
+    def ask_once(self, question: Callable, shape: tuple[int, ...], *batches: Array) -> Array:
+        """`ask`, for one array of `shape` that depends on whole batches."""
+        like, answer = jax.ShapeDtypeStruct(shape, batches[0].dtype), self._answering(question)
+        return jax.pure_callback(
+            lambda *arrays: answer(*arrays).astype(like.dtype),
+            like,
+            *jax.lax.stop_gradient((*self.description[2], *batches)),
+            vmap_method="sequential",
+        )
 
     def _gradient(self, f: Callable, x: Array) -> Array:
         return self.differential(f, x) @ self.frame(x).T
 
     def _distances(self, xs: Array, ys: Array) -> Float[Array, "N M"]:
-        shape = jax.ShapeDtypeStruct((len(xs), len(ys)), xs.dtype)
+        return _constant(self.ask_once(Paths.pairwise, (len(xs), len(ys)), xs, ys), xs, ys)
+
+    def _answering(self, question: Callable) -> Callable:
         build, options, tables = self.description
-        answer = functools.partial(_answer, _pairwise, build, options, len(tables))
-        arguments = jax.lax.stop_gradient((*tables, xs, ys))
-        return _constant(
-            jax.pure_callback(answer, shape, *arguments, vmap_method="sequential"), xs, ys
-        )
+        return functools.partial(_answer, question, build, options, len(tables))
 
 
 def _answer(
@@ -103,10 +114,6 @@ def _frames(paths: Paths, x: np.ndarray) -> tuple:
 
 def _paired(paths: Paths, x: np.ndarray, y: np.ndarray) -> tuple:
     return (paths.paired(x, y),)
-
-
-def _pairwise(paths: Paths, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
-    return paths.pairwise(xs, ys)
 
 
 @jax.custom_jvp

@@ -1,0 +1,49 @@
+"""Coordinates on a mesh or a cloud in which sheets that lie close together are far apart."""
+
+from collections.abc import Callable
+
+import numpy as np
+from jaxtyping import Float
+
+from sobolevjax.bases._interpolants import PiecewiseLinear, Scattered
+from sobolevjax.spaces import Mesh
+from sobolevjax.spaces.sampled._paths import Paths
+from sobolevjax.spaces.sampled._sampled import SampledManifold
+
+COORDINATES = 5
+_LANDMARKS, _SMOOTHING_STEPS = 24, 12
+
+
+def unfolding(space: SampledManifold) -> Callable:
+    """A continuous map to R⁵ under which distances resemble those along `space`."""
+    nodes = space.coordinates
+    values = space.ask_once(_unfolded, (len(nodes), COORDINATES), nodes)
+    if isinstance(space, Mesh):
+        return PiecewiseLinear(space, values)
+    return Scattered(nodes, values, None, space.dim)
+
+
+def _unfolded(paths: Paths, x: np.ndarray) -> Float[np.ndarray, "N 5"]:
+    """De Silva and Tenenbaum's landmark Isomap, smoothed to remove the kinks of shortest paths."""
+    from scipy import sparse
+    from scipy.sparse.csgraph import dijkstra
+
+    graph, (lengths, nodes) = paths.graph, paths.entries(x).nodes
+    chosen, rows = [], []
+    nearest = np.where(np.diff(graph.indptr) > 0, np.inf, -1)
+    for _ in range(_LANDMARKS):
+        chosen.append(nearest.argmax())
+        rows.append(dijkstra(graph, indices=chosen[-1]))
+        nearest = np.minimum(nearest, rows[-1])
+    distances = np.array(rows)
+    squares = np.minimum(distances, distances[np.isfinite(distances)].max()) ** 2
+    centering = np.eye(_LANDMARKS) - 1 / _LANDMARKS
+    variances, axes = np.linalg.eigh(centering @ squares[:, chosen] @ centering / -2)
+    variances, axes = variances[-COORDINATES:], axes[:, -COORDINATES:]
+    # The floor keeps directions that the landmarks hardly span from amplifying noise.
+    scales = np.sqrt(np.maximum(variances, 0)) / np.maximum(variances, 1e-2 * variances[-1])
+    coordinates = squares.T @ (centering @ axes) * scales / 2
+    adjacent = ((graph != 0) + sparse.eye_array(graph.shape[0], dtype=bool)).astype(float)
+    for _ in range(_SMOOTHING_STEPS):
+        coordinates = adjacent @ coordinates / adjacent.sum(axis=1)[:, None]
+    return coordinates[nodes[np.arange(len(x)), lengths.argmin(axis=1)]] - coordinates.mean(axis=0)
