@@ -10,7 +10,8 @@ from sobolevjax.spectral._distortion import (
     stretch,
 )
 from sobolevjax.spectral._embeddings import Embedding, embedding, net_embedding
-from sobolevjax.spectral._heat import HeatFlow, diffusion_distance, heat_flow, heat_kernel
+from sobolevjax.spectral._heat import diffusion_distance, heat_kernel
+from sobolevjax.spectral._heat_flow import HeatFlow, heat_flow
 from sobolevjax.spectral._nets import Net, delta_net
 from sobolevjax.spectral._sources import spectrum
 from sobolevjax.spectral._spectral_distance import Bracket, spectral_distance

@@ -60,12 +60,12 @@ class Solution(NamedTuple):
     pencil: Pencil
 
 
-def solve_connection(space: PointCloud | Mesh, k: int) -> Solution:
+def solve_connection(space: PointCloud | Mesh, k: int, options: GraphOptions) -> Solution:
     """The `k` lowest eigenfields, orthonormal for the weights of the nodes."""
     from scipy import sparse
     from scipy.sparse.csgraph import connected_components
 
-    pencil, dim = _scalar_pencil(space, k), space.dim
+    pencil, dim = _scalar_pencil(space, k, options), space.dim
     n, ambient = pencil.points.shape
     if k > n * dim:
         raise ValueError(f"k is {k}, but {n} points carry only {n * dim} fields; ask for fewer")
@@ -99,15 +99,20 @@ def solve_connection(space: PointCloud | Mesh, k: int) -> Solution:
     return Solution(values[: k + 1], fields, parallel, pencil)
 
 
-def _scalar_pencil(space: PointCloud | Mesh, k: int) -> Pencil:
+def _scalar_pencil(space: PointCloud | Mesh, k: int, options: GraphOptions) -> Pencil:
     """The Laplace–Beltrami operator: finite elements where they exist, and otherwise a graph."""
     if isinstance(space, Mesh):
         return mesh_pencil(space)
-    if space.dim <= 2 and (pencil := cloud_pencil(space, k, by_volume=True)) is not None:
+    automatic = options == GraphOptions()
+    if (
+        automatic
+        and space.dim <= 2
+        and (pencil := cloud_pencil(space, k, by_volume=True)) is not None
+    ):
         noise = min(2 / len(pencil.weights) ** 0.5, 0.1)  # that the tangent planes add
         return pencil._replace(tolerance=max(pencil.tolerance, noise))
     return graph_pencil(
-        as_samples(space, space.points, None), GraphOptions(), by_volume=True, log_tilt=0.0
+        as_samples(space, space.points, None), options, by_volume=True, log_tilt=0.0
     )
 
 

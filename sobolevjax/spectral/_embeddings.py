@@ -12,7 +12,7 @@ from sobolevjax.spaces._compile import Module, compiled
 from sobolevjax.spaces._numerics import safe_divide, safe_norm
 from sobolevjax.spectral._heat import known
 from sobolevjax.spectral._nets import Net
-from sobolevjax.spectral._spectrum import Spectrum, on_device
+from sobolevjax.spectral._spectrum import Spectrum, on_device, require_type
 from sobolevjax.spectral._truncation import RTOL, Truncation, as_number, whole_count, working
 
 Kind = Literal["unrescaled", "rescaled", "spherical", "heat"]
@@ -76,6 +76,7 @@ def embedding(
             distances do not depend on a choice of basis. By default all whole eigenspaces are kept,
             and t is refused if the rest would hold more than `rtol` of the pull-back metric.
     """
+    require_type(Spectrum, spectrum=spectrum)
     if kind not in ("unrescaled", "rescaled", "spherical", "heat"):
         raise ValueError(
             f"kind must be 'unrescaled', 'rescaled', 'spherical' or 'heat', but is {kind!r}"
@@ -108,8 +109,8 @@ def net_embedding(
     """
     if norm not in ("euclidean", "max"):
         raise ValueError(f"norm must be 'euclidean' or 'max', but is {norm!r}")
-    if not isinstance(net, Net):
-        raise ValueError(f"net must be a Net, as from delta_net, but is {type(net).__name__}")
+    require_type(Spectrum, spectrum=spectrum)
+    require_type(Net, net=net)
     if (entries := len(net.weights) * len(spectrum.eigenvalues)) > _MOST_ENTRIES:
         raise ValueError(f"net is too large: the map needs {entries:,} coefficients; raise delta")
     t = as_number(t, "t")

@@ -1,18 +1,15 @@
-"""The heat kernel, the heat flow and the diffusion distance of a spectrum."""
+"""The heat kernel and the diffusion distance of a spectrum."""
 
 from collections.abc import Callable
 from typing import Any, Literal
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from sobolevjax.spaces import Euclidean, Space, Status
+from sobolevjax.spaces import Euclidean, Space
 from sobolevjax.spaces import _batches as batches
-from sobolevjax.spaces._checks import as_array, as_nonnegative, is_traced
-from sobolevjax.spaces._compile import Module, as_module, compiled
-from sobolevjax.spaces._status import raise_on_failure
-from sobolevjax.spectral._spectrum import Spectrum
+from sobolevjax.spaces._compile import compiled
+from sobolevjax.spectral._spectrum import Spectrum, require_type
 from sobolevjax.spectral._truncation import RTOL, Truncation, as_number, working
 
 Measure = Literal["volume", "probability"]
@@ -36,6 +33,7 @@ def heat_kernel(
         rtol: the error allowed for the missing eigenpairs, relative to the mean of pₜ(x, x). A time
             too short for that is refused. Values below this level are noise, and may be negative.
     """
+    require_type(Spectrum, spectrum=spectrum)
     t = as_number(t, "t")
     xp, time, eigenvalues, mass = working(t, spectrum.eigenvalues, total_mass(spectrum, measure))
     decay = (xp.exp(-eigenvalues * time) / mass).astype(spectrum.eigenvalues.dtype)
@@ -51,67 +49,13 @@ def diffusion_distance(
     This is ‖pₜ(x, ·) − pₜ(y, ·)‖ in L² for the probability measure, and ‖I₂ₜ(x) − I₂ₜ(y)‖. The
     arguments are those of `heat_kernel`.
     """
+    require_type(Spectrum, spectrum=spectrum)
     t = as_number(t, "t")
     xp, time, eigenvalues = working(t, spectrum.eigenvalues)
     varying = np.arange(len(eigenvalues)) > 0
     decay = (varying * xp.exp(-eigenvalues * time)).astype(spectrum.eigenvalues.dtype)
     decay = Truncation.of(spectrum).require(decay, t, rtol, slopes=True, speed=2)
     return _distance(*_eigenfunctions_at(spectrum, x, y, pairwise), decay, pairwise)
-
-
-class HeatFlow(Module):
-    """The function e^(tΔ)f = Σ coefficients[i] ψᵢ. Call it on one point, or use `predict`."""
-
-    spectrum: Spectrum
-    coefficients: Float[Array, "k *q"]
-    t: Float[Array, ""]
-
-    def __call__(self, x: Any) -> Float[Array, "*q"]:
-        return jnp.matmul(self.spectrum(x), self.coefficients, precision="highest")
-
-    def predict(self, x: Any) -> Float[Array, "N *q"]:
-        """The values at a batch of N points."""
-        return jnp.matmul(self.spectrum.transform(x), self.coefficients, precision="highest")
-
-    def __repr__(self) -> str:
-        if is_traced(self) or np.ndim(self.t) or self.t is None:
-            return super().__repr__()
-        space = type(self.spectrum.space).__name__
-        return f"HeatFlow(on {space}, t={float(self.t):.3g}, k={len(self.coefficients)})"
-
-
-def heat_flow(
-    spectrum: Spectrum, f: Callable | ArrayLike, t: ArrayLike, *, rtol: float = RTOL
-) -> HeatFlow:
-    """The solution at time t ≥ 0 of ∂u/∂t = Δu that starts from `f`.
-
-    Args:
-        f: a function of one point, or its values (N,) or (N, q) at `spectrum.points`.
-        rtol: the error allowed in L², relative to the standard deviation of `f`. The part of `f`
-            that the eigenfunctions miss must have decayed that far by time t.
-    """
-    t, rtol = as_nonnegative(t, "t"), as_number(rtol, "rtol")
-    if t.ndim:
-        raise ValueError(f"t must be one number, but has shape {t.shape}")
-    if callable(f):
-        f = batches.evaluate(as_module(f, "f"), spectrum.points)
-    values, count = as_array(f, "f"), len(spectrum.weights)
-    if values.ndim not in (1, 2) or len(values) != count:
-        raise ValueError(
-            f"f has shape {values.shape}, but needs a number or a vector for each of the "
-            f"spectrum's {count} points"
-        )
-    functions = spectrum.transform(spectrum.points)
-    coefficients, missed = _flow(functions, spectrum.weights, spectrum.eigenvalues, values, t)
-    xp, time, missed, rate = working(t, missed, Truncation.of(spectrum).following)
-    error = missed * xp.exp(-rate * time)
-    message = "t is too short for the part of f that the eigenfunctions miss; raise t, k or rtol"
-    if not is_traced(error) and error > rtol and rate > 0:
-        least = 1.005 * np.log(missed / rtol) / rate
-        message += f". The error is up to {error:.2g} of f, and is below rtol from t = {least:.3g}"
-    status = xp.where(error <= rtol, Status.OK, Status.INVALID_INPUT)
-    coefficients = raise_on_failure(coefficients, status, {Status.INVALID_INPUT: message})
-    return HeatFlow(spectrum, coefficients, t)
 
 
 def total_mass(spectrum: Spectrum, measure: Measure) -> ArrayLike:
@@ -169,19 +113,3 @@ def _kernel(at_x: Array, at_y: Array, decay: Array, pairwise: bool) -> Array:
 def _distance(at_x: Array, at_y: Array, decay: Array, pairwise: bool) -> Array:
     target = Euclidean(len(decay))
     return (target.pairwise if pairwise else target.distance)(at_x * decay, at_y * decay)
-
-
-@compiled
-def _flow(functions: Array, weights: Array, eigenvalues: Array, values: Array, t: Array) -> tuple:
-    """The coefficients at time t, and the norm of what the eigenfunctions miss relative to f's."""
-    table = values.reshape(len(values), -1)
-    # Shifting by one value first keeps a large offset from swallowing the digits of the rest.
-    offset = table[0] + weights @ (table - table[0])
-    table -= offset
-    # Least squares is exact on the span even where the quadrature is not.
-    weighted = functions.T * weights
-    coefficients = jnp.linalg.solve(weighted @ functions, weighted @ table)
-    residual, spread = (weights @ part**2 for part in (table - functions @ coefficients, table))
-    missed = jnp.sqrt(jnp.max(residual / jnp.where(spread > 0, spread, 1)))
-    coefficients = (jnp.exp(-eigenvalues * t)[:, None] * coefficients).at[0].add(offset)
-    return coefficients.reshape(-1, *values.shape[1:]).astype(values.dtype), missed

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from sobolevjax.spaces import _batches as batches
-from sobolevjax.spaces._checks import as_nonnegative
+from sobolevjax.spaces._checks import as_nonnegative, is_traced
 from sobolevjax.spaces._compile import Module
 from sobolevjax.spectral import _closed_forms as closed_forms
 from sobolevjax.spectral._spectrum import Spectrum, on_device
@@ -24,7 +24,7 @@ class Net(Module):
     weights: Float[Array, " Q"]
 
     def __init__(self, points: Any, weights: ArrayLike | None = None) -> None:
-        if isinstance(points, list | np.ndarray):
+        if isinstance(points, list) or hasattr(points, "__array__"):
             points = on_device(points)
         count = batches.length(points)
         self.points = points
@@ -33,6 +33,10 @@ class Net(Module):
         )
         if self.weights.shape != (count,):
             raise ValueError(f"weights has shape {self.weights.shape}, but needs {(count,)}")
+        if not is_traced(self.weights) and (total := np.sum(np.asarray(self.weights))) > 1.001:
+            raise ValueError(
+                f"weights are probabilities, but sum to {total:g}; divide by the volume"
+            )
 
     def __repr__(self) -> str:
         return f"Net({np.size(self.weights):,} points)"

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from sobolevjax.spaces._compile import Module
 from sobolevjax.spaces.sampled._neighbors import scattered
 from sobolevjax.spectral._matching import Image, align, inner_products, squared_norms
-from sobolevjax.spectral._spectrum import Spectrum
+from sobolevjax.spectral._spectrum import Spectrum, require_type
 from sobolevjax.spectral._truncation import RTOL, Truncation, as_number, whole_eigenspaces
 
 _MOST_COLUMNS = 4096
@@ -52,9 +52,7 @@ def spectral_distance(
             the spectra's. The distance jumps where an eigenvalue splits, so it depends on this.
         rtol: t is refused if the missing eigenpairs hold more than this of the heat trace.
     """
-    for name, spectrum in (("a", a), ("b", b)):
-        if not isinstance(spectrum, Spectrum):
-            raise ValueError(f"{name} must be a Spectrum, but is {type(spectrum).__name__}")
+    require_type(Spectrum, a=a, b=b)
     values = [np.asarray(s.transform(s.points), np.float64)[:, 1:, None] for s in (a, b)]
     return bracket((a, b), values, t, tolerance, rtol, vector=False)
 

@@ -113,6 +113,13 @@ class Spectrum(Basis):
         )
 
 
+def require_type(kind: type, **arguments: Any) -> None:
+    """Refuse any of the named `arguments` that is not a `kind`."""
+    for name, value in arguments.items():
+        if not isinstance(value, kind):
+            raise ValueError(f"{name} must be a {kind.__name__}, but is {type(value).__name__}")
+
+
 def eigenspace_ends(eigenvalues: ArrayLike, zeros: ArrayLike, tolerance: ArrayLike) -> np.ndarray:
     """Each index at which an eigenspace ends and another begins. The first `zeros` values are 0."""
     if is_traced(eigenvalues, zeros, tolerance):

@@ -15,7 +15,7 @@ from sobolevjax.spaces._compile import Module, compiled
 from sobolevjax.spaces._numerics import safe_divide, safe_sqrt
 from sobolevjax.spectral._heat import known, values_at
 from sobolevjax.spectral._spectral_distance import Bracket, bracket
-from sobolevjax.spectral._spectrum import on_device
+from sobolevjax.spectral._spectrum import on_device, require_type
 from sobolevjax.spectral._truncation import RTOL, Truncation, as_number, whole_count, working
 from sobolevjax.spectral._vector_spectrum import VectorSpectrum
 
@@ -74,6 +74,7 @@ def vector_embedding(
         rescaled: whether to multiply by ((4π)ⁿ tⁿ⁺¹/n)^½/vol. Distances well below √t then tend to
             the geodesic ones as t → 0 (Theorem 2.6).
     """
+    require_type(VectorSpectrum, spectrum=spectrum)
     t = as_number(t, "t")
     least = None if fields is None else as_count(fields, "fields")
     truncation = Truncation.of(spectrum, whole_count(spectrum, least, "fields"))
@@ -96,6 +97,7 @@ def vector_diffusion_distance(
 
     `x` and `y` are points or batches, broadcast row by row, or with `pairwise` two batches.
     """
+    require_type(VectorSpectrum, spectrum=spectrum)
     t = as_number(t, "t")
     scales = _scales(spectrum, spectrum.eigenvalues, t, rescaled)
     scales = Truncation.of(spectrum).require(scales, t, rtol, slopes=True)
@@ -112,9 +114,7 @@ def vector_spectral_distance(
     rtol: float = RTOL,
 ) -> Bracket:
     """Bounds on Wu's distance: `spectral_distance` with Vₜ in place of Iₜ (Tewodrose, §2.5)."""
-    for name, spectrum in (("a", a), ("b", b)):
-        if not isinstance(spectrum, VectorSpectrum):
-            raise ValueError(f"{name} must be a VectorSpectrum, but is {type(spectrum).__name__}")
+    require_type(VectorSpectrum, a=a, b=b)
     values = [np.asarray(s.coordinates(s.points), np.float64) for s in (a, b)]
     width = max(table.shape[2] for table in values)
     values = [np.pad(table, ((0, 0), (0, 0), (0, width - table.shape[2]))) for table in values]

@@ -15,6 +15,7 @@ from sobolevjax.spaces._checks import as_count, is_traced
 from sobolevjax.spaces._compile import Module, compiled
 from sobolevjax.spectral._closed_forms import closed_form
 from sobolevjax.spectral._connection import solve_connection
+from sobolevjax.spectral._graph import GraphOptions
 from sobolevjax.spectral._spectrum import Spectrum, multiplicities, on_device, summary
 
 
@@ -58,7 +59,7 @@ class VectorSpectrum(Module):
         return batches.evaluate(self.eigenfields, self.space.as_batch(points, "points"))
 
     def coordinates(self, x: Any) -> Float[Array, "*N k r"]:
-        """The fields at a point or a batch, in the orthonormal coordinates of `space.components`."""
+        """The fields at a point or a batch, in the coordinates of `space.components`."""
         return _coordinates(self.space, self.eigenfields, self.space.as_points(x, "x"))
 
     def __repr__(self) -> str:
@@ -70,14 +71,30 @@ class VectorSpectrum(Module):
         )
 
 
-def vector_spectrum(space: PointCloud | Mesh | Sphere, k: int) -> VectorSpectrum:
+def vector_spectrum(
+    space: PointCloud | Mesh | Sphere,
+    k: int,
+    *,
+    neighbors: int | None = None,
+    bandwidth: float | str | None = None,
+    kernel: str | None = None,
+    alpha: float | None = None,
+) -> VectorSpectrum:
     """The k lowest eigenpairs of the connection Laplacian (Singer and Wu; Tewodrose, §3.3).
 
     On a cloud or a mesh, the scalar Laplace–Beltrami operator is twisted by the `alignment` of
     neighbouring tangent spaces, so the density of the samples does not matter. `Sphere(2)` has the
     closed form (l(l + 1) − 1)/r² for l ≥ 1, with multiplicity 2(2l + 1).
+
+    Curves and surfaces get finite elements, and other clouds a graph. The options are those of
+    `spectrum`, and any of them selects the graph.
     """
     k = as_count(k, "k")
+    options = GraphOptions(
+        neighbors=neighbors, bandwidth=bandwidth, kernel=kernel, alpha=alpha
+    ).checked()
+    if options != GraphOptions() and not isinstance(space, PointCloud):
+        raise ValueError("neighbors, bandwidth, kernel and alpha need a PointCloud as the space")
     if isinstance(space, Sphere) and space.d == 2:
         return _on_sphere(space, k)
     if not isinstance(space, PointCloud | Mesh):
@@ -85,7 +102,7 @@ def vector_spectrum(space: PointCloud | Mesh | Sphere, k: int) -> VectorSpectrum
             f"space must be a PointCloud, a Mesh or Sphere(2), but is {type(space).__name__}; "
             "for samples x of a shape, pass spaces.PointCloud(x)"
         )
-    values, fields, parallel, pencil = solve_connection(space, k)
+    values, fields, parallel, pencil = solve_connection(space, k, options)
     dtype = pencil.points.dtype
     fits = pencil.volume is not None and np.finfo(dtype).tiny < pencil.volume < np.finfo(dtype).max
     return VectorSpectrum(

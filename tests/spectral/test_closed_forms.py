@@ -10,8 +10,6 @@ from sobolevjax.spectral import closed_form
 
 PI = math.pi
 CASES = {
-    "circle": (spaces.Sphere(1, radius=2.0), {0: 1, 0.25: 2, 1: 2, 2.25: 2}, 4 * PI),
-    "sphere": (spaces.Sphere(2), {0: 1, 2: 3, 6: 5, 12: 7}, 4 * PI),
     "small S⁴": (spaces.Sphere(4, radius=1e-3), {0: 1, 4e6: 5, 1e7: 14}, 8e-12 * PI**2 / 3),
     "torus": (
         spaces.FlatTorus(2, period=[2 * PI, PI]),

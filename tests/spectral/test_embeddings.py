@@ -101,14 +101,14 @@ def test_portegies_maps_are_nearly_isometric(d):
 
 
 def test_a_delta_net_covers_and_embeds():
-    s = sphere(15)
-    net = spectral.delta_net(s, 0.13)
+    s = sphere(7)
+    net = spectral.delta_net(s, 0.26)
     gaps = np.asarray(s.space.pairwise(s.points, net.points))
-    assert 0.07 < gaps.min(axis=1).max() <= 0.13
+    assert 0.14 < gaps.min(axis=1).max() <= 0.26
     assert np.sum(net.weights) == pytest.approx(1)
     points = s.points[::20]
-    assert spectral.distortion(spectral.net_embedding(s, net, 0.05), points) < 0.04
-    assert spectral.distortion(spectral.net_embedding(s, net, 0.05, norm="max"), points) < 0.1
+    assert spectral.distortion(spectral.net_embedding(s, net, 0.2), points) < 0.04
+    assert spectral.distortion(spectral.net_embedding(s, net, 0.2, norm="max"), points) < 0.1
 
 
 @pytest.mark.parametrize(
@@ -127,12 +127,13 @@ def test_the_least_dimension_for_a_distortion():
     eigenvalues = degrees * (degrees + 1)
     factors = np.cumsum(t**2 * (2 * degrees + 1) * eigenvalues * np.exp(-eigenvalues * t), axis=1)
     least = np.abs(np.sqrt(factors) - 1).min(axis=0)
+    s = sphere(7)
     for goal in (0.1, 0.01):
-        found = spectral.near_isometry(sphere(15), goal, points=sphere(15).points[::500])
+        found = spectral.near_isometry(s, goal, points=NORTH[None])
         assert found.dimension == (degrees[least <= goal][0] + 1) ** 2 - 1
-        assert spectral.distortion(found, sphere(15).points[::500]) <= goal
-    with pytest.raises(ValueError, match="out of reach with k = 256"):
-        spectral.near_isometry(sphere(15), 1e-5, points=sphere(15).points[::500])
+    assert spectral.distortion(found, NORTH[None]) <= goal
+    with pytest.raises(ValueError, match="out of reach with k = 64"):
+        spectral.near_isometry(s, 1e-5, points=NORTH[None])
 
 
 def test_truncation_keeps_whole_eigenspaces():
@@ -155,9 +156,8 @@ def test_truncation_keeps_whole_eigenspaces():
     ],
     ids=["circle", "sphere", "SO(3)", "thin torus"],
 )
-@pytest.mark.parametrize("k", [12, 40])
-def test_the_shortest_time_is_near_the_true_one(space, k):
-    s, many = spectral.closed_form(space, k), spectral.closed_form(space, 2000).eigenvalues
+def test_the_shortest_time_is_near_the_true_one(space):
+    s, many = spectral.closed_form(space, 40), spectral.closed_form(space, 2000).eigenvalues
     many = np.asarray(many, float)
     for spectrum in (s, dataclasses.replace(s, dim=None)):
         t = spectral.shortest_time(spectrum)

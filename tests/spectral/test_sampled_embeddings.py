@@ -45,6 +45,15 @@ def test_a_sampled_sphere_has_the_geometry_of_the_sphere(source):
     assert bracket.upper < 1.5 * bracket.resolution
 
 
+def test_heat_flows_from_values_at_all_points_of_a_large_cloud():
+    x = fibonacci(20_000)
+    s = sj.spectrum(spaces.PointCloud(x), k=9, measure="volume")
+    assert len(s.points) < len(x)
+    np.testing.assert_allclose(
+        spectral.heat_flow(s, x, 0.5).predict(x[::999]), x[::999] / np.e, atol=3e-3
+    )
+
+
 def test_translates_in_wasserstein_space_have_mehlers_kernel():
     shifts, weights = np.polynomial.hermite_e.hermegauss(16)
     measures = spaces.Measure(shifts[:, None, None] + np.array([[-0.5], [0.5]]))

@@ -2,7 +2,6 @@
 
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from scipy.spatial import ConvexHull, Delaunay
 
 import sobolevjax as sj

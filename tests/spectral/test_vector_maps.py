@@ -35,18 +35,23 @@ def exact(k, radius=1.0):
     return spectral.vector_spectrum(spaces.Sphere(2, radius=radius), k)
 
 
-@pytest.mark.parametrize("shape", ["random", "small, in R³⁰", "Fibonacci", "mesh"])
+@pytest.mark.parametrize("shape", ["random", "small, in R³⁰", "mesh"])
 def test_the_spectrum_of_the_sphere(shape):
     lift = 1e-3 * np.linalg.qr(np.random.default_rng(1).normal(size=(30, 3))).Q.T
     space, unit = {
         "random": lambda: (spaces.PointCloud(on_sphere(10_000)), 1),
         "small, in R³⁰": lambda: (spaces.PointCloud(on_sphere(3000) @ lift), 1e6),
-        "Fibonacci": lambda: (spaces.PointCloud(fibonacci(3000)), 1),
         "mesh": lambda: (spaces.Mesh(x := fibonacci(1000), ConvexHull(x).simplices), 1),
     }[shape]()
     s = spectral.vector_spectrum(space, 30)
     np.testing.assert_allclose(s.eigenvalues, unit * ON_SPHERE, rtol=0.015)
     assert shape == "mesh" or s.multiplicities == (6, 10, 14)
+
+
+def test_the_graph_of_singer_and_wu():
+    cloud = spaces.PointCloud(fibonacci(3000))
+    s = spectral.vector_spectrum(cloud, 30, bandwidth=0.3, kernel="parabolic", alpha=0)
+    np.testing.assert_allclose(s.eigenvalues, np.repeat([1, 4.96, 10.74], [6, 10, 14]), rtol=0.006)
 
 
 def test_the_three_sphere():
@@ -123,13 +128,13 @@ def test_the_distance_has_a_gradient():
 
 def test_the_vector_spectral_distance():
     # Two radii have the same fields, so the distance is that of the images of one point.
-    small, large = exact(30), exact(30, 1.1)
-    gap = spectral.vector_embedding(small, 1.0)(NORTH)
-    gap = np.linalg.norm(gap - spectral.vector_embedding(large, 1.0)(1.1 * NORTH))
-    bracket = spectral.vector_spectral_distance(small, large, 1.0)
+    small, large = exact(16), exact(16, 1.1)
+    gap = spectral.vector_embedding(small, 2.0)(NORTH)
+    gap = np.linalg.norm(gap - spectral.vector_embedding(large, 2.0)(1.1 * NORTH))
+    bracket = spectral.vector_spectral_distance(small, large, 2.0)
     assert (bracket.lower, bracket.upper) == pytest.approx((gap, gap), rel=1e-3)
-    same = spectral.vector_spectral_distance(small, sampled(), 1.0)
-    assert same.lower < 0.05
+    same = spectral.vector_spectral_distance(small, sampled(), 2.0)
+    assert same.lower < 0.02
     assert same.upper < 1.5 * same.resolution
 
 
