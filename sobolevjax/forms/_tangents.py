@@ -12,14 +12,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from sobolevjax.bases._features import features
+from sobolevjax.bases._features import features, has_modes
 from sobolevjax.forms._frames import slopes_along
 from sobolevjax.spaces import Euclidean, Manifold, PointCloud, Space
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import is_traced
 from sobolevjax.spaces._compile import compiled
+from sobolevjax.spaces._numerics import safe_divide
 
-_LEAST_SLOPE = 3e-3  # of the features, relative to the greatest; below it errors of T would prevail
+# Slopes of the features below this share of the greatest are damped. The moments of a measure have
+# slopes of every size, and the small ones would magnify the errors of T.
+_LEAST_SLOPE, _LEAST_SLOPE_OF_MOMENTS = 1e-3, 0.08
 
 
 def tangent_frames(space: Space, samples: list[Any], sources: int, dim: int | None) -> list[Any]:
@@ -57,11 +60,12 @@ def _frames(
     tangents = jax.vmap(cloud.frame)(table)
     if function is None:
         return tangents
+    least = _LEAST_SLOPE_OF_MOMENTS if has_modes(space) else _LEAST_SLOPE
 
     def lift(sample: tuple[Any, Array]) -> Array:
         slopes = slopes_along(function, space, sample[0], None)
         squares, axes = jnp.linalg.eigh(slopes.T @ slopes)
-        gains = jnp.where(squares > _LEAST_SLOPE**2 * squares[-1], 1 / squares, 0)
-        return jnp.linalg.qr(slopes @ (axes * gains) @ (axes.T @ sample[1])).Q
+        gains = safe_divide(1, jnp.abs(squares) + least**2 * squares[-1])
+        return jnp.linalg.qr(slopes @ ((axes * gains) @ (axes.T @ sample[1]))).Q
 
     return batches.evaluate(lift, (x, tangents))

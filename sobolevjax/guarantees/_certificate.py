@@ -1,6 +1,5 @@
 """What is known of a fit, and how it is reported."""
 
-import math
 import textwrap
 
 import equinox as eqx
@@ -37,7 +36,7 @@ class Certificate(Module):
     r: float
     level: float
     error: float
-    interval: tuple[float, float]
+    interval: tuple[float, float] | None
     limit: float | None
     least_samples: float
     constants: Constants | None
@@ -74,7 +73,7 @@ class Certificate(Module):
         return "\n\n".join([title, *("\n".join(lines) for lines in sections if lines)])
 
     def _held_out(self) -> list[str]:
-        if math.isnan(self.interval[0]):
+        if self.interval is None:
             return [_row("training error", f"{self.error:.3g}; no point was held out", "observed")]
         level, (low, high) = f"{100 * self.level:.4g}%", self.interval
         text = f"{self.error:.3g}, {level} interval {low:.3g} to {high:.3g}"
@@ -120,8 +119,12 @@ class Certificate(Module):
 
     def _notes(self) -> list[str]:
         notes = [f"No bound holds: {reason}." for reason in self.objections]
-        if self.bound is not None:
+        if self.sharp is not None and self.bound is not None:
             notes += [f"Theorem {self.theorem} is void: {why}." for why in self.paper_objections]
+            if self.sharp.failure > max(self.sharp.total / 2, self.error):
+                notes.append(
+                    "The bound says little, as N is too small beside K₀; shrink the basis."
+                )
             notes.append(
                 "The inequalities are proved, but their inputs are estimated, and K is a maximum "
                 "over samples in place of a supremum. They assume independent points of one law, "

@@ -1,7 +1,6 @@
 """What the theorems and held-out data say about a fit."""
 
 import dataclasses
-import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -99,7 +98,7 @@ def certify(
         r=r,
         level=float(level),
         error=float(losses.mean()),
-        interval=(math.nan, math.nan) if reused else held_out.interval(losses, level),
+        interval=None if reused else held_out.interval(losses, level),
         limit=limit,
         least_samples=least,
         constants=constants,

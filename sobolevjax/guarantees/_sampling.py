@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from sobolevjax.bases._features import features
+from sobolevjax.bases._scales import nonzero
 from sobolevjax.forms._factors import Roots
 from sobolevjax.forms._inputs import as_data, explain_non_finite
 from sobolevjax.forms._least_squares import Data
@@ -20,6 +20,7 @@ from sobolevjax.spaces._checks import as_count, as_nonnegative, is_traced
 from sobolevjax.spaces._compile import compiled
 
 _LEAST_LEVERAGE = 1e-3  # relative to the mean, so that every weight is finite
+_MODES = 16
 
 
 class Selection(NamedTuple):
@@ -61,7 +62,7 @@ def christoffel_sample(
         raise ValueError("christoffel_sample needs concrete values; call it outside jit")
     penalty = as_scalar(as_nonnegative(lam, "lam"), "lam")
     data = as_unlabeled(space, basis, pool, None, None)
-    leverages, table = map(np.asarray, _leverages(data, penalty, not penalty))
+    leverages, table = map(np.asarray, _leverages(data, penalty))
     if not (np.isfinite(leverages).all() and leverages.any()):
         explain_non_finite(space, data.basis, pool=pool)
         raise ValueError("basis is zero on the pool, or has values whose squares overflow")
@@ -72,14 +73,22 @@ def christoffel_sample(
 
 
 @compiled
-def _leverages(data: Data, lam: Array, flat: bool) -> tuple[Array, Array]:
-    """f(x)ᵀ (M + λD)⁺ f(x) at each point, and coordinates that tell which points are near."""
+def _leverages(data: Data, lam: Array) -> tuple[Array, Array]:
+    """f(x)ᵀ (M + λD)⁺ f(x) at each point, and coordinates that tell which points are near.
+
+    Those are the smoothest functions of the subspace, so they ignore whatever the basis ignores.
+    """
     problem = data.problem()
-    factors = Roots(problem, flat=flat)
+    factors = Roots(problem)
     t = factors.whiten(lam.astype(problem.unit.dtype), jnp.zeros_like(problem.unit)).transform
+    stiffness = factors.project(t).stiffness
+    stiffness /= nonzero(stiffness.trace())
+    energies, modes = jnp.linalg.eigh(stiffness + 2 * jnp.diag(~t.any(axis=0)))
+    energies = jnp.maximum(energies[:_MODES], energies[:2].max()) + jnp.finfo(t.dtype).eps
+    smoothest = modes[:, :_MODES] * energies[0] / energies
 
-    def leverage(x: Any) -> Array:
-        return jnp.sum((problem.evaluate(x) / problem.unit @ t) ** 2)
+    def measure(x: Any) -> tuple[Array, Array]:
+        values = problem.evaluate(x) / problem.unit @ t
+        return values @ values, values @ smoothest
 
-    _, table, scales = features(data.space, data.x)
-    return batches.evaluate(leverage, data.x), (table - table[0]) / scales[0]
+    return batches.evaluate(measure, data.x)
