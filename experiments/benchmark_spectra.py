@@ -12,9 +12,9 @@ import warnings
 import numpy as np
 import scipy.linalg
 import scipy.sparse.linalg
+from known_spectra import sphere_eigenvalues, swiss_roll, swiss_roll_eigenvalues, uneven_sphere
 from measure import load_images, report, timed
 from scipy import sparse
-from known_spectra import sphere_eigenvalues, swiss_roll, swiss_roll_eigenvalues, uneven_sphere
 
 import sobolevjax as sj
 from sobolevjax import bases, spaces

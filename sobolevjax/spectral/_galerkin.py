@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from sobolevjax import bases
 from sobolevjax.bases._basis import intercept, localize, size
-from sobolevjax.forms import Forms, assemble, orthogonalize
+from sobolevjax.forms import assemble, orthogonalize
 from sobolevjax.spaces import Manifold, Space
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import is_traced
@@ -22,9 +22,6 @@ from sobolevjax.spectral._nodal import MOST_TOLERANCE, SAMPLING_SPLIT, VOLUME_SP
 from sobolevjax.spectral._spectrum import Spectrum
 
 _ZERO = 1e-5  # an eigenvalue below this share of the last one counts as zero
-_LEAST_FUNCTIONS, _FUNCTIONS_PER_PAIR, _MOST_FUNCTIONS = 256, 8, 2048
-_RIDGES = 10.0 ** np.arange(4, -4, -1)  # in units of the mean energy of a function, over N
-_SLACK = 0.003  # in the mean log energy, within which the larger ridge is the safer one
 
 
 def ritz_spectrum(
@@ -40,63 +37,6 @@ def ritz_spectrum(
             "give more samples or a larger basis"
         )
     return result
-
-
-def smooth_subspace(space: Space, x: Any, weights: Array | None, k: int) -> Callable:
-    """The constant and the `k` smoothest functions in a default basis, with a ridge.
-
-    A rich basis holds functions that peak at an outlier and are flat at every sample, and those
-    would pass for low eigenfunctions. The ridge is the one whose functions, found on half of the
-    samples, have the least energy on the other half.
-    """
-    count = batches.length(x)
-    if count < 4 or k > min(count, _MOST_FUNCTIONS // 2):
-        raise ValueError(
-            f"k is {k}, too many for the default basis on {count} samples; lower k, give a basis, "
-            'or use method="graph"'
-        )
-    n = min(max(_LEAST_FUNCTIONS, _FUNCTIONS_PER_PAIR * k), max(count // 2, 2 * k), _MOST_FUNCTIONS)
-    basis = bases.default(space, x, n, smoothness=1)
-    folds = np.random.default_rng(0).permutation(count)[: count // 2 * 2].reshape(2, -1)
-    halves = [_centered(assemble(space, basis, *_take((x, weights), fold))) for fold in folds]
-    ridges = _RIDGES * np.trace(halves[0][1]) / n / count
-
-    def held_out_energy(ridge: float) -> float:
-        import scipy.linalg
-
-        vectors = _smoothest(*halves[0], ridge, k)[:, : max(k - 1, 1)]
-        mass, stiffness = (vectors.T @ form @ vectors for form in halves[1])
-        shares = scipy.linalg.eigvalsh(
-            mass, stiffness + 1e-9 * np.trace(stiffness) * np.eye(len(mass))
-        )
-        return -np.log(np.maximum(shares, 1e-300)).mean()
-
-    energies = np.array([held_out_energy(ridge) for ridge in ridges])
-    ridge = ridges[np.argmax(energies <= energies.min() + _SLACK)]
-    vectors = _smoothest(*np.mean(halves, axis=0), ridge, k)
-    coefficients = np.vstack([np.zeros(vectors.shape[1]), vectors])
-    dtype = jnp.result_type(*jax.tree.leaves(x))
-    return bases.Constant() + bases.Composition(bases.Linear(coefficients.astype(dtype)), basis)
-
-
-_take = compiled(batches.take)
-
-
-def _centered(forms: Forms) -> tuple[np.ndarray, np.ndarray]:
-    """The covariance and the stiffness of the functions after the constant, less and plus noise."""
-    mass, stiffness = (np.asarray(form, float)[1:] for form in (forms.mass, forms.stiffness))
-    noise = 16 * np.finfo(forms.mass.dtype).eps * np.diag(np.diagonal(stiffness, 1))
-    return mass[:, 1:] - np.outer(mass[:, 0], mass[:, 0]), stiffness[:, 1:] + noise
-
-
-def _smoothest(mass: np.ndarray, stiffness: np.ndarray, ridge: float, k: int) -> np.ndarray:
-    """The coefficients of the `k` functions of least penalised energy, of variance about 1."""
-    import scipy.linalg
-
-    n = len(mass)
-    penalized = stiffness + ridge * np.eye(n)
-    shares, vectors = scipy.linalg.eigh(mass, penalized, subset_by_index=(max(n - k, 0), n - 1))
-    return (vectors / np.sqrt(np.maximum(shares, 1e-9 * shares[-1])))[:, ::-1]
 
 
 @compiled

@@ -1,4 +1,4 @@
-"""Graph Laplacians, scaled to approximate the Laplace operator itself (Tewodrose, §3)."""
+"""Weighted graphs of neighbours, and the choice of their bandwidths."""
 
 import math
 from collections.abc import Callable
@@ -8,14 +8,13 @@ import numpy as np
 from jaxtyping import Float
 
 from sobolevjax.spaces._checks import as_array, as_count, as_positive
-from sobolevjax.spaces.sampled._neighbors import Neighbors, randomness
+from sobolevjax.spaces.sampled._neighbors import Neighbors
 from sobolevjax.spaces.sampled._paths import edge_matrix
-from sobolevjax.spectral._elements import laplacian
 from sobolevjax.spectral._metric import Samples
-from sobolevjax.spectral._nodal import SAMPLING_SPLIT, VOLUME_SPLIT, Pencil
 
 _MOST_EDGES = 2**27
-_MANY_SAMPLES = 30_000  # from here on, the noise of a surface's sparser graph averages out
+_MOST_REMOTE = 2  # the reach of a sample, relative to that of its neighbours
+MANY_SAMPLES = 30_000  # from here on, the noise of a surface's sparser graph averages out
 
 
 class Kernel(NamedTuple):
@@ -100,7 +99,8 @@ def build_graph(samples: Samples, options: GraphOptions) -> Graph:
         count = max(count, min(round(2 * n**0.5), n // 16, 2**22 // n))
     near = _nearest(samples, count + 1)
     if bandwidth is None:
-        bandwidths = _local_reach(near) / shape.neighbor_reach
+        near, reach = _local_reach(near)
+        bandwidths = reach / shape.neighbor_reach
     else:
         bandwidths = np.full(
             n, _global_reach(near) / shape.neighbor_reach if bandwidth == "auto" else bandwidth
@@ -116,43 +116,6 @@ def build_graph(samples: Samples, options: GraphOptions) -> Graph:
     log_densities = np.log(weights @ samples.counts) - log_balls
     time = shape.time(dim) if whole and bandwidth != "auto" else None
     return Graph(weights.maximum(weights.T.tocsr()), bandwidths, log_densities, near, time)
-
-
-def graph_pencil(
-    samples: Samples, options: GraphOptions, *, by_volume: bool, log_tilt: Any
-) -> Pencil:
-    """The Laplacian with drift ∇(2 (1 − α) log q + log_tilt), for samples of density q.
-
-    With one bandwidth this is (I − D⁻¹W) / s, for W divided by the α-th power of its degrees on
-    both sides. Unless normalised, it is D − W over the mean degree and s.
-    """
-    counts, dim, n = samples.counts, samples.dim, len(samples.counts)
-    graph, normalized = build_graph(samples, options), options.normalized
-    alpha = normalized * (1.0 if by_volume else 0.5) if options.alpha is None else options.alpha
-    # The density is the degree over hᵈ, and each end of an edge gives √hᵈ to normalise the kernel.
-    logs = (alpha - 0.5) * dim * np.log(graph.bandwidths) - alpha * np.log(graph.weights @ counts)
-    logs += log_tilt / 2
-    factors = counts * np.exp(logs - logs.max())
-    mass = factors * (graph.weights @ factors)
-    volume = _volume(counts, graph.log_densities, normalized=normalized)
-    if not normalized:
-        mass = counts * mass.sum() / counts.sum()
-    factors /= graph.bandwidths
-    weights = graph.weights.copy()
-    weights.data *= np.repeat(factors, np.diff(weights.indptr)) * factors[weights.indices]
-    time = graph.time or _measured_time(weights, graph, mass, dim, alpha)
-    return Pencil(
-        laplacian(weights),
-        mass * time,
-        samples.points,
-        mass,
-        samples.extend,
-        volume=volume,
-        dim=dim,
-        tolerance=(VOLUME_SPLIT if alpha == 1 else SAMPLING_SPLIT) / n**0.5,
-        residual=1e-3 if n > _MANY_SAMPLES else 1e-4,
-        method="graph",
-    )
 
 
 def is_connected(samples: Samples) -> bool:
@@ -171,7 +134,7 @@ def _number(value: Any, name: str) -> float:
 
 def _default_neighbors(samples: Samples) -> int:
     n = len(samples.counts)
-    usual = 16 if n > _MANY_SAMPLES and samples.dim == 2 else 32
+    usual = 16 if n > MANY_SAMPLES and samples.dim == 2 else 32
     if samples.patch > max(16, 4 * samples.dim):  # the neighbours must reach beyond the noise
         usual = max(usual, min(2 * samples.patch, 512, 2**24 // n))
     return max(min(usual, n // 8), min(4, n - 1))
@@ -187,36 +150,20 @@ def _nearest(samples: Samples, count: int) -> Neighbors:
     return samples.nearest(count)
 
 
-def _local_reach(near: Neighbors) -> Float[np.ndarray, " n"]:
-    """The distance to the last neighbour, or a little more if the first would have no weight."""
-    return np.maximum(near.distances[:, -1], 1.05 * near.distances[:, 1])
+def _local_reach(near: Neighbors) -> tuple[Neighbors, Float[np.ndarray, " n"]]:
+    """The neighbours with outliers drawn in, and the distance from each sample to its last.
+
+    An outlier would be heavy and loosely held, and so have a low eigenvalue of its own. It and a
+    sample whose neighbours are all equally far reach a little further, so that those have weight.
+    """
+    logs = np.log(near.distances[:, -1])
+    excess = np.maximum(logs - logs[near.indices].mean(axis=1) - math.log(_MOST_REMOTE), 0)
+    distances = near.distances * np.exp(-excess)[:, None]
+    reach = np.maximum(distances[:, -1] * (1 + np.minimum(excess, 0.5)), 1.05 * distances[:, 1])
+    return Neighbors(distances, near.indices), reach
 
 
 def _global_reach(near: Neighbors) -> float:
     """The distance to the last neighbour of a typical sample, or more if others would be cut off."""
     few = near.distances[:, max(near.distances.shape[1] // 4, 1)]
     return max(np.median(near.distances[:, -1]), 1.05 * np.quantile(few, 0.999))
-
-
-def _measured_time(weights: Any, graph: Graph, mass: np.ndarray, dim: int, alpha: float) -> float:
-    """The time in which heat spreads as far as the walk does with each of many steps.
-
-    That is Σ Wᵢⱼ rᵢⱼ² / 2d Σ mᵢ, less a part for the disorder of independent samples. The mean
-    step from one is not zero, and the walk undoes twice its square, Σⱼ Wᵢⱼ² rᵢⱼ² / degree. The
-    noise of the density, as far as α keeps it, slows the walk by its variance over d.
-    """
-    squares = edge_matrix(
-        Neighbors(graph.neighbors.distances**2, graph.neighbors.indices), len(mass)
-    )
-    moments = weights.multiply(squares.maximum(squares.T.tocsr()))
-    drifts = moments.multiply(weights).sum(axis=1) / weights.sum(axis=1)
-    undone = 2 * randomness(graph.neighbors.distances, dim) * drifts.sum()
-    undone *= 1 + (2 - 2 * alpha) ** 2 / dim
-    return moments.sum() ** 2 / (moments.sum() + undone) / (2 * dim * mass.sum())
-
-
-def _volume(counts: np.ndarray, log_densities: np.ndarray, *, normalized: bool) -> float:
-    with np.errstate(over="ignore"):
-        if normalized:
-            return counts @ np.exp(-log_densities)
-        return counts.sum() / np.average(np.exp(log_densities), weights=counts)

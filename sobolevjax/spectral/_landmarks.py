@@ -24,14 +24,15 @@ class Landmarks(NamedTuple):
     cells: Int[np.ndarray, " N"]
 
 
-def landmarks(search: Search, dim: int, patch: int, k: int) -> Landmarks:
+def landmarks(search: Search, dim: int, patch: int, k: int, *, denoise: bool) -> Landmarks:
     """The samples themselves, or centroids of cells of them: enough for `k` eigenfunctions.
 
-    Cells are small enough to follow the folds of the shape, and large enough to average its noise.
-    `patch` is the number of neighbours that shows the tangent space.
+    Cells are small enough to follow the folds of the shape, and with `denoise` large enough to
+    average its noise. `patch` is the number of neighbours that shows the tangent space.
     """
     points, count = search.points, len(search.points)
-    for_noise = min(_cell_for_noise(search, dim, patch), count / max(4 * k, 8**dim))
+    for_noise = _cell_for_noise(search, dim, patch) if denoise else 1
+    for_noise = min(for_noise, count / max(4 * k, 8**dim))
     for_speed = count / max(_NODES_PER_PAIR * max(k, 16), _NODES_PER_ROOT * count**0.5)
     cell = max(for_noise, _cell_for_folds(search, dim, patch, for_speed))
     if cell < 2 and for_noise < 1.3:

@@ -16,7 +16,7 @@ from sobolevjax.spaces.sampled._triangles import triangle_areas
 from sobolevjax.spectral._elements import Elements
 from sobolevjax.spectral._landmarks import Landmarks, landmarks
 from sobolevjax.spectral._nodal import SAMPLING_SPLIT, Pencil
-from sobolevjax.spectral._triangulation import Triangulation, triangulate
+from sobolevjax.spectral._triangulation import GOOD, USABLE, Triangulation, triangulate
 
 _MESH_TOLERANCE = 1e-4  # an icosphere splits the seven-fold eigenvalue of the sphere by 6e-4
 _MOST_SMOOTHING_STEPS = 1000
@@ -69,9 +69,8 @@ def cloud_pencil(cloud: PointCloud, k: int, *, by_volume: bool) -> Pencil | None
     from scipy import sparse
 
     samples, search, dim = np.asarray(cloud.points), distinct_search(cloud.points), cloud.dim
-    nodes = landmarks(search, dim, cloud.neighbors, k)
-    triangulation = triangulate(nodes.points, dim)
-    if triangulation is None:
+    nodes, triangulation = _best_triangulation(search, dim, cloud.neighbors, k)
+    if triangulation.quality() < USABLE:
         return None
     used, simplices = np.unique(triangulation.elements.simplices, return_inverse=True)
     if len(used) < k:
@@ -111,6 +110,18 @@ def cloud_pencil(cloud: PointCloud, k: int, *, by_volume: bool) -> Pencil | None
     )
 
 
+def _best_triangulation(
+    search: Search, dim: int, patch: int, k: int
+) -> tuple[Landmarks, Triangulation]:
+    nodes = landmarks(search, dim, patch, k, denoise=True)
+    attempts = [(nodes, triangulate(nodes.points, dim))]
+    if attempts[0][1].quality() < GOOD:  # a thin tube can pass for noise
+        finer = landmarks(search, dim, patch, k, denoise=False)
+        if len(finer.points) > len(nodes.points):
+            attempts.append((finer, triangulate(finer.points, dim)))
+    return max(attempts, key=lambda attempt: attempt[1].quality())
+
+
 def _reach_boundary(
     triangulation: Triangulation, nodes: Landmarks, search: Search
 ) -> Float[np.ndarray, "n D"]:
@@ -148,7 +159,7 @@ def _density(elements: Elements, counts: Float[np.ndarray, " n"]) -> Float[np.nd
     steps = (nodes / 3) ** 2 if elements.simplices.shape[1] == 2 else nodes / 6
     smooth = _smoothing(elements, min(math.ceil(steps), _MOST_SMOOTHING_STEPS))
     density, volumes, target = np.ones(len(counts)), elements.volumes(), smooth(counts)
-    for _ in range(3):  # the later rounds restore the tails, which one average would fatten
+    for _ in range(2):  # the second round restores the tails, which one average would fatten
         density *= target / smooth(density * volumes)
     return density
 

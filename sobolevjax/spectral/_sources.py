@@ -16,12 +16,14 @@ from sobolevjax.spaces._compile import as_module
 from sobolevjax.spaces.sampled._neighbors import scattered
 from sobolevjax.spaces.sampled._sampled import SampledManifold
 from sobolevjax.spectral._closed_forms import closed_form
-from sobolevjax.spectral._galerkin import ritz_spectrum, smooth_subspace
-from sobolevjax.spectral._graph import GraphOptions, build_graph, graph_pencil, is_connected
+from sobolevjax.spectral._diffusion import graph_pencil
+from sobolevjax.spectral._galerkin import ritz_spectrum
+from sobolevjax.spectral._graph import GraphOptions, build_graph, is_connected
 from sobolevjax.spectral._metric import as_samples
 from sobolevjax.spectral._nodal import Pencil, nodal_spectrum
 from sobolevjax.spectral._shapes import cloud_pencil, mesh_pencil, mesh_quadrature
 from sobolevjax.spectral._spectrum import Spectrum
+from sobolevjax.spectral._subspace import smooth_subspace
 
 _METHODS, _MEASURES = ("auto", "galerkin", "graph", "elements"), ("sample", "volume")
 _MOST_INSPECTED, _LEAST_HIGH_DIMENSION = 20_000, 6

@@ -19,7 +19,7 @@ _CANDIDATES, _PLANE_NEIGHBORS = 32, 12
 _STEEPEST_EDGE = 0.4  # the least share of an edge's squared length that is tangential
 _FLATTEST = 1e-4  # the least area of a triangle, relative to the square of its circumradius
 _WIDEST = 1.0  # circumradius, relative to the distance of the farthest candidate
-_GOOD, _USABLE = 0.9, 0.6  # qualities
+USABLE, GOOD, _EXCELLENT, _CLEAR_GAIN = 0.6, 0.9, 0.985, 0.01  # qualities
 _USUAL_BOUNDARY = 8  # points on it, relative to the square root of their total number
 _ROWS = 512
 
@@ -41,16 +41,20 @@ class Triangulation(NamedTuple):
         return volumes[weights == 1].sum() / volumes.sum() * covered**4 - max(exposed, 0)
 
 
-def triangulate(points: Float[np.ndarray, "n D"], dim: int) -> Triangulation | None:
-    """Elements of dimension 1 or 2 on the distinct `points`, or None if they form no such shape."""
-    attempts = []
-    # Points that are much denser along lines than across them need wider neighbourhoods.
-    for widening in (1, 2, 4):
-        attempts.append(_attempt(points, dim, widening))
-        if attempts[-1].quality() > _GOOD:
+def triangulate(points: Float[np.ndarray, "n D"], dim: int) -> Triangulation:
+    """Elements of dimension 1 or 2 on the distinct `points`. Outliers belong to none."""
+    best = _attempt(points, dim, 1)
+    # Points that are much denser along lines than across them need wider neighbourhoods. Those
+    # would also close true holes, so they must raise the quality clearly.
+    for widening in (2, 4):
+        if best.quality() > (_EXCELLENT if best.outward.any() else GOOD):
             break
-    best = max(attempts, key=Triangulation.quality)
-    return best if best.quality() > _USABLE else None
+        wider = _attempt(points, dim, widening)
+        if wider.quality() > best.quality() + _CLEAR_GAIN:
+            best = wider
+        elif best.quality() > GOOD:
+            break
+    return best
 
 
 def _attempt(points: Float[np.ndarray, "n D"], dim: int, widening: int) -> Triangulation:
@@ -60,6 +64,7 @@ def _attempt(points: Float[np.ndarray, "n D"], dim: int, widening: int) -> Trian
     frames = local_pca(points, Neighbors(*(part[:, :plane] for part in neighbors)), dim)[0]
     # Weights that all points share settle the ties of a grid in the same way for all of them.
     handicap = 1e-3 * np.random.default_rng(0).random(n) * neighbors.distances[:, 1] ** 2
+    inlier = _inliers(points, neighbors, frames)
 
     def propose(rows: slice) -> tuple[np.ndarray, np.ndarray]:
         distances, indices = (part[rows, 1:] for part in neighbors)
@@ -69,7 +74,7 @@ def _attempt(points: Float[np.ndarray, "n D"], dim: int, widening: int) -> Trian
         squares = (distances**2 + handicap[indices] - handicap[rows, None]) / reach**2
         # An edge that leaves the tangent space at either end jumps to another sheet.
         tangential = np.minimum(np.vecdot(steps, steps), np.vecdot(returns, returns))
-        usable = tangential > _STEEPEST_EDGE * squares
+        usable = (tangential > _STEEPEST_EDGE * squares) & inlier[indices] & inlier[rows, None]
         # The cell is {c : c · pole ≤ ½ for all poles}, so its sides are the corners of their hull.
         poles = np.where(usable[..., None], steps / squares[..., None], 0)
         row, others, outward = _segments(poles[..., 0]) if dim == 1 else _triangles(poles)
@@ -82,6 +87,17 @@ def _attempt(points: Float[np.ndarray, "n D"], dim: int, widening: int) -> Trian
     firsts = np.flatnonzero(np.diff(proposed, axis=0, prepend=-1).any(axis=1))
     votes = np.diff(firsts, append=len(proposed))
     return Triangulation(Elements(points, proposed[firsts], votes / (dim + 1)), outward)
+
+
+def _inliers(points: np.ndarray, neighbors: Neighbors, frames: np.ndarray) -> np.ndarray:
+    """False for each point that is both far from its neighbours and off their tangent spaces."""
+    distances, indices = neighbors
+    inlier = distances[:, min(3, len(points) - 1)] <= np.median(distances[indices, -1], axis=1)
+    others = indices[~inlier, 1:]
+    steps = np.einsum("mkd,mkdr->mkr", points[others] - points[~inlier, None], frames[others])
+    shares = np.vecdot(steps, steps) / distances[~inlier, 1:] ** 2
+    inlier[~inlier] = np.median(shares, axis=1) > 2 * _STEEPEST_EDGE
+    return inlier
 
 
 def _segments(poles: Float[np.ndarray, "m K"]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,0 +1,99 @@
+"""The subspace for a Rayleigh–Ritz spectrum that was given no basis."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from sobolevjax.bases import Composition, Constant, Linear
+from sobolevjax.bases._default import default_candidates, default_variants
+from sobolevjax.forms import Forms, assemble
+from sobolevjax.spaces import Cylinder, Space
+from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._compile import compiled
+
+_LEAST_FUNCTIONS, _FUNCTIONS_PER_PAIR, _MOST_FUNCTIONS = 256, 8, 2048
+_RIDGES = 10.0 ** np.arange(5, -3, -1)  # in units of the median energy of a function, over N
+_SLACK = 0.003  # in the mean log energy, within which the larger ridge is the safer one
+
+
+def smooth_subspace(space: Space, x: Any, weights: Array | None, k: int) -> Callable:
+    """The constant and the `k` smoothest functions in a default basis, with a ridge.
+
+    A rich basis holds functions that peak at an outlier and are flat at every sample, and those
+    would pass for low eigenfunctions. So the ridge, and the variant of the basis, are those whose
+    functions, found on either half of the samples, have the least energy on the other.
+    """
+    count = batches.length(x)
+    if count < 4 or k > min(count, _MOST_FUNCTIONS // 2):
+        raise ValueError(
+            f"k is {k}, too many for the default basis on {count} samples; lower k, give a basis, "
+            'or use method="graph"'
+        )
+    n = min(max(_LEAST_FUNCTIONS, _FUNCTIONS_PER_PAIR * k), max(count // 2, 2 * k), _MOST_FUNCTIONS)
+    folds = np.random.default_rng(0).permutation(count)[: count // 2 * 2].reshape(2, -1)
+    halves = [_take((x, weights), fold) for fold in folds]
+    trials = []
+    for basis in _candidates(space, x, n):
+        forms = [_centered(assemble(space, basis, *half)) for half in halves]
+        ridges = _RIDGES * np.median(np.diagonal(forms[0][1])) / count
+        energies = np.mean(
+            [
+                [_held_out_energy(*pair, ridge, max(k - 1, 1)) for ridge in ridges]
+                for pair in (forms, forms[::-1])
+            ],
+            axis=0,
+        )
+        ridge = ridges[np.argmax(energies <= energies.min() + _SLACK)]
+        trials.append((energies.min(), basis, _smoothest(*np.mean(forms, axis=0), ridge, k)))
+    _, basis, vectors = min(trials, key=lambda trial: trial[0])
+    coefficients = np.pad(vectors, ((1, 0), (0, 0))).astype(jnp.result_type(*jax.tree.leaves(x)))
+    return Constant() + Composition(Linear(coefficients), basis)
+
+
+_take = compiled(batches.take)
+
+
+@compiled
+def _candidates(space: Space, x: Any, n: int) -> list[Callable]:
+    """Default bases, one for each emphasis. Those of measures gain their moments themselves."""
+    variants = [(1, emphasis) for emphasis in sorted({e for _, e in default_variants(space)})]
+    stacked = default_candidates(space, [x], n, variants)
+    candidates = [batches.take(stacked, index) for index in range(len(variants))]
+    return [_with_moments(c) if isinstance(c, Cylinder) else c for c in candidates]
+
+
+def _with_moments(basis: Any) -> Cylinder:
+    radial = basis.outer.parts[1]
+    moments = Linear(jnp.diag(1 / radial.scale), center=radial.centers.mean(axis=0))
+    return Cylinder(Constant() + (radial + moments), basis.inner)
+
+
+def _centered(forms: Forms) -> tuple[np.ndarray, np.ndarray]:
+    """The covariance and the stiffness of the functions after the constant, in double precision."""
+    mass, stiffness = (np.asarray(form, float)[1:] for form in (forms.mass, forms.stiffness))
+    rounding = 16 * np.finfo(forms.mass.dtype).eps * np.diag(np.diagonal(stiffness, 1))
+    return mass[:, 1:] - np.outer(mass[:, 0], mass[:, 0]), stiffness[:, 1:] + rounding
+
+
+def _smoothest(mass: np.ndarray, stiffness: np.ndarray, ridge: float, k: int) -> np.ndarray:
+    """The coefficients of the `k` functions of least penalised energy, of variance about 1."""
+    import scipy.linalg
+
+    n = len(mass)
+    penalized = stiffness + ridge * np.eye(n)
+    shares, vectors = scipy.linalg.eigh(mass, penalized, subset_by_index=(max(n - k, 0), n - 1))
+    return (vectors / np.sqrt(np.maximum(shares, 1e-9 * shares[-1])))[:, ::-1]
+
+
+def _held_out_energy(first: tuple, second: tuple, ridge: float, k: int) -> float:
+    """The mean log eigenvalue of the `second` forms, on the smoothest functions of the `first`."""
+    import scipy.linalg
+
+    vectors = _smoothest(*first, ridge, k)
+    mass, stiffness = (vectors.T @ form @ vectors for form in second)
+    stiffness += 1e-9 * np.trace(stiffness) * np.eye(len(mass))
+    return -np.log(np.maximum(scipy.linalg.eigvalsh(mass, stiffness), 1e-300)).mean()
