@@ -56,7 +56,7 @@ def metropolis(
         start: (chains, ...), the first point of each chain. One point starts one chain.
         h: the radius of the balls.
         steps: how many steps each chain takes after the burn-in.
-        method: `"geodesic"` for M_h, or the cheaper `"tangent"`, `"lazy"` or `"metric"`; see `Walk`.
+        method: `"geodesic"` for M_h, or `"tangent"`, `"lazy"` or `"metric"`; see `Walk`.
         curvature: the lower bound that `"lazy"` needs on a `Chart` or `LevelSet`.
         thin: keep every `thin`-th point. Memory follows what is kept.
         burn_in: how many steps to discard first.

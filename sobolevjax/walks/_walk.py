@@ -82,7 +82,7 @@ class Walk(Module):
         return _init(self, self.manifold.as_point(x, "x"))
 
     def step(self, key: PRNGKeyArray, state: State) -> tuple[State, Bool[Array, ""]]:
-        """The next state, and whether the chain moved. A move that cannot be computed is refused."""
+        """The next state, and whether the chain moved. It stays where a geodesic fails."""
         return _step(self, key, state)
 
 

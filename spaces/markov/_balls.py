@@ -15,6 +15,7 @@ from sobolevjax.spaces.markov._geometry import Curvature, curvature_of, log_mode
 from sobolevjax.spaces.markov._rays import ray, tangent_basis
 
 _CELLS = 2048
+_SURVEY_DEGREES = {2: 9, 3: 7}  # by dimension: 10 and 32 geodesics
 _MOST_DIRECTIONS = 512
 
 
@@ -49,7 +50,7 @@ def survey_ball(manifold: Manifold, x: Array, h: Array) -> Survey | None:
     """The survey of B(x, h), or None if all balls are alike."""
     if curvature_of(manifold) is not Curvature.GENERAL:
         return None
-    _, logs, weights = ball(manifold, x, h, 7 if manifold.dim <= 3 else 5)
+    _, logs, weights = ball(manifold, x, h, _SURVEY_DEGREES.get(manifold.dim, 5))
     highest, lowest = jnp.maximum(logs.max(), 0), jnp.minimum(logs.min(), 0)
     # J may peak between the nodes. A step that finds it above this margin counts as lost.
     margin = (highest - lowest) / 4 + 1e-3

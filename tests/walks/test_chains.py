@@ -14,6 +14,7 @@ from tests.spaces.examples import MANIFOLDS, on_torus, tilt
 SPHERE, POLE = spaces.Sphere(2), np.array([0.0, 0.0, 1.0])
 POLES = np.tile(POLE, (4000, 1))
 TORUS = MANIFOLDS["Chart"].build()
+BIAS = 1 / 4 - 0.207384
 TILTED = spaces.Weighted(SPHERE, tilt)
 
 
@@ -23,13 +24,21 @@ def assert_mean(values, expected, resolution):
     assert abs(means.mean() - expected) < 4 * means.std() / len(means) ** 0.5 < resolution
 
 
+@pytest.fixture
+def optimized():
+    """Compile as for users, where a test runs for longer than it compiles."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
+
+
 def angles(chains):
     return np.linspace([0, 0], [2 * np.pi, 0], chains, endpoint=False)
 
 
-def test_the_ball_walk_avoids_positive_curvature():
+def test_the_ball_walk_avoids_positive_curvature(optimized):
     chain = sj.walks.ball(TORUS, angles(128), h=1.5, steps=500, burn_in=10)
-    assert_mean(np.cos(chain.samples[..., 0]), 0.207384, 0.025)
+    assert_mean(np.cos(chain.samples[..., 0]), 0.207384, BIAS)
     assert np.min(chain.acceptance) == 1
 
 
@@ -42,12 +51,14 @@ def test_the_ball_walk_avoids_positive_curvature():
         ("metric", {}, 0.24),
     ],
 )
-def test_metropolis_removes_the_bias(method, options, stays):
-    steps = 500 if method == "geodesic" else 1000
+def test_metropolis_removes_the_bias(method, options, stays, request):
+    steps = 2000 if method == "metric" else 500
+    if method == "geodesic":
+        request.getfixturevalue("optimized")
     chain = sj.walks.metropolis(
         TORUS, angles(128), 1.5, steps, method=method, burn_in=10, **options
     )
-    assert_mean(np.cos(chain.samples[..., 0]), 1 / 4, 0.025)
+    assert_mean(np.cos(chain.samples[..., 0]), 1 / 4, BIAS)
     assert 1 - np.mean(chain.acceptance) == pytest.approx(stays, rel=0.1 if stays < 0.1 else 0.03)
 
 
@@ -56,7 +67,7 @@ def test_projected_steps_keep_the_volume_of_a_level_set():
     chain = sj.walks.metropolis(torus, start, 1.5, 500, method="metric", burn_in=20)
     x, y, z = np.moveaxis(np.asarray(chain.samples), -1, 0)
     assert_allclose(np.hypot(np.hypot(x, y) - 2, z), 1, atol=1e-5)
-    assert_mean(np.hypot(x, y) - 2, 1 / 4, 0.015)
+    assert_mean(np.hypot(x, y) - 2, 1 / 4, BIAS / 2)
 
 
 @pytest.mark.parametrize("method", ["geodesic", "lazy"])

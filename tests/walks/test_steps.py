@@ -34,7 +34,7 @@ def on_sphere_times_line(r):
 BALLS = {
     "Hilbert": (lambda: spaces.Hilbert(GRAM), np.ones(3), 2, lambda r: r**2),
     "FlatTorus": (lambda: spaces.FlatTorus(1), np.array([6.0]), 3, np.ones_like),
-    "S²": (lambda: spaces.Sphere(2, radius=3), np.array([2, 1, -2]), 8, lambda r: np.sin(r / 3)),
+    "S²": (lambda: spaces.Sphere(2, radius=3), np.array([2.0, 1, -2]), 8, lambda r: np.sin(r / 3)),
     "S¹⁵": (lambda: spaces.Sphere(15), np.full(16, 0.25), 2, lambda r: np.sin(r) ** 14),
     "H³": (lambda: spaces.Hyperbolic(3), on_hyperboloid(np.ones(3)), 3, lambda r: np.sinh(r) ** 2),
     "SO(3)": (lambda: spaces.SO(3), np.eye(3)[[1, 2, 0]], 3, lambda r: 1 - np.cos(r)),

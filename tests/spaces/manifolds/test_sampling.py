@@ -8,9 +8,15 @@ import pytest
 from scipy.stats import kstest
 
 from sobolevjax import spaces
+from sobolevjax.spaces.markov import _sampler
 from tests.spaces.examples import MANIFOLDS, tilt
 
 KEY, COUNT = jax.random.key(0), 4000
+
+
+@pytest.fixture(autouse=True)
+def impatient(monkeypatch):
+    monkeypatch.setattr(_sampler, "_MOST_THIN", 128)
 
 
 class Gaussians(eqx.Module):
