@@ -17,8 +17,9 @@ from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._compile import Module, compiled
 from sobolevjax.spaces.sampled._host import map_rows
 from sobolevjax.spaces.sampled._sampled import SampledManifold
+from sobolevjax.spectral._diffusion import graph_pencil
 from sobolevjax.spectral._eigensolver import lowest_eigenpairs
-from sobolevjax.spectral._graph import GraphOptions, graph_pencil
+from sobolevjax.spectral._graph import GraphOptions
 from sobolevjax.spectral._heat import values_at
 from sobolevjax.spectral._metric import as_samples
 from sobolevjax.spectral._nodal import Pencil
@@ -96,7 +97,7 @@ def solve_connection(space: PointCloud | Mesh, k: int, options: GraphOptions) ->
     dtype = pencil.points.dtype
     table = vectors.reshape(n, dim, k).mT.astype(dtype) @ frames.mT.astype(dtype)
     fields = InterpolatedFields(space, jax.device_put(pencil.extend(table.reshape(n, -1))))
-    return Solution(values[: k + 1], fields, parallel, pencil)
+    return Solution(values[: k + 1], fields, int(parallel), pencil)
 
 
 def _scalar_pencil(space: PointCloud | Mesh, k: int, options: GraphOptions) -> Pencil:

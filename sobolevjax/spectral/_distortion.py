@@ -141,7 +141,7 @@ def near_isometry(
             if bounds[i] >= best[0]:
                 break
             lengths = np.sqrt(np.abs(np.linalg.eigvalsh(metrics[i])))
-            best = min(best, (_deviation(lengths, quantile), end - 1, times[i]))
+            best = min(best, (float(_deviation(lengths, quantile)), end - 1, times[i]))
         if best[0] <= goal:
             return embedding(spectrum, best[2], kind="rescaled", dimension=int(best[1]))
     raise ValueError(
@@ -158,7 +158,7 @@ class _Tangential(Module):
 
     def __call__(self, jacobian: Array) -> Float[Array, "m dim"]:
         padded = jnp.pad(jacobian, ((0, max(self.dim - len(jacobian), 0)), (0, 0)))
-        return jacobian @ jnp.linalg.svd(padded, full_matrices=False).Vh[: self.dim].T
+        return jacobian @ jnp.linalg.svd(padded, full_matrices=False)[2][: self.dim].T
 
 
 class _Extremes(Module):

@@ -43,7 +43,7 @@ def align(a: Image, b: Image, sizes: Sequence[int], vector: bool) -> Image:
     scale = max(np.abs(a).max(), np.abs(b).max()) or 1.0
     some = [(x[scattered(len(x), _TARGETS)] / scale).astype(np.float32) for x in (a, b)]
     ends, rng = np.cumsum(sizes).tolist(), np.random.default_rng(0)
-    search = _Search(*some, list(map(slice, [0, *ends], ends)), vector)
+    search = _Search(some[0], some[1], list(map(slice, [0, *ends], ends)), vector)
     kept, done = [np.zeros((0, 0), np.float32)], 0
     for end in ends:
         if done < _BRANCHING:
@@ -98,14 +98,15 @@ class _Search(NamedTuple):
 
     def extend(self, turn: np.ndarray, end: int) -> np.ndarray:
         """`turn` continued to `end` coordinates, by the pairs of points that it matches."""
-        return self.fit(np.pad(turn, (0, end - len(turn))), *self.match(turn)[1:], 1)
+        _, i, j = self.match(turn)
+        return self.fit(np.pad(turn, (0, end - len(turn))), i, j, 1)
 
     def refine(self, turn: np.ndarray, steps: int) -> _Trial:
         """Match points and fit the bases in turn, while the mean squared gap falls."""
-        cost, *pairs = self.match(turn)
+        cost, i, j = self.match(turn)
         for _ in range(steps):
-            turn = self.fit(turn, *pairs, 3)
-            previous, (cost, *pairs) = cost, self.match(turn)
+            turn = self.fit(turn, i, j, 3)
+            previous, (cost, i, j) = cost, self.match(turn)
             if cost >= 0.999 * previous:
                 break
         return _Trial(cost, turn)

@@ -116,7 +116,7 @@ class ProductHarmonics(Basis):
     def __call__(self, x: Array) -> Float[Array, " k"]:
         parts = jnp.split(jnp.ravel(x), np.cumsum(self.coordinates)[:-1])
         rows = zip(self.bases, parts, self.places, strict=True)
-        return math.prod(basis(part)[places] for basis, part, places in rows)
+        return jnp.asarray(math.prod(basis(part)[places] for basis, part, places in rows))
 
     def intercept(self, x: Array) -> int:
         return 0

@@ -16,11 +16,11 @@ _TABLE_ENTRIES = 2**21
 
 
 class Bracket(Module):
-    """`lower` ≤ the distance ≤ `upper`, for the computed eigenpairs at the spectra's points.
+    """`lower` ≤ the distance ≤ `upper`, for the computed eigenpairs.
 
     Attributes:
         resolution: about how far the images of the whole spaces reach beyond those of their points.
-            For the whole spaces, either bound may be off by that much.
+            `lower` allows for this. `upper` is for the points, and may be short by that much.
         tolerance: the relative gap up to which eigenvalues were taken to be equal.
     """
 
@@ -95,8 +95,9 @@ def bracket(
     # With one side's norms negated, the gap between two of them is their sum.
     sides = _Side(first, most[0][:, loose], vector), _Side(second, -most[1][:, loose], vector)
     upper = max(_greatest_gap(*sides), _greatest_gap(*sides[::-1]))
-    resolution = max(_spacing(_Side(image, image[:, :0, 0], vector)) for image in images)
-    return Bracket(min(lower, upper), upper, resolution, tolerance)
+    # Between the points, the norms take values that no point shows.
+    resolution, unseen = np.max(list(map(_spacing, images, most, [vector] * 2)), axis=0)
+    return Bracket(float(np.clip(lower - unseen, 0, upper)), upper, float(resolution), tolerance)
 
 
 class _Side(NamedTuple):
@@ -112,20 +113,18 @@ class _Side(NamedTuple):
     def squared_norms(self) -> np.ndarray:
         return squared_norms(self.image, self.vector) + np.square(self.extra).sum(axis=1)
 
-    def gaps(self, rows: np.ndarray, other: "_Side", *, apart: bool = False) -> np.ndarray:
-        """From each of `rows` to the nearest of `other`; with `apart`, not counting itself."""
-        norms = other.squared_norms()
-
-        def least(chunk: np.ndarray) -> np.ndarray:
+    def nearest(self, rows: np.ndarray, other: "_Side", *, apart: bool = False) -> tuple:
+        """The gap from each of `rows` to `other`, and its index; with `apart`, never its own."""
+        norms, squares, indices = other.squared_norms(), [], []
+        for chunk in np.array_split(rows, -(-len(rows) // max(_TABLE_ENTRIES // len(norms), 1))):
             products = inner_products(self.image[chunk], other.image, self.vector)
             entries = norms - 2 * (products + self.extra[chunk] @ other.extra.T)
             if apart:
                 entries[np.arange(len(chunk)), chunk] = np.inf
-            return entries.min(axis=1)
-
-        chunks = np.array_split(rows, -(-len(rows) // max(_TABLE_ENTRIES // len(norms), 1)))
-        squares = np.concatenate(list(map(least, chunks))) + self.take(rows).squared_norms()
-        return np.sqrt(np.maximum(squares, 0))
+            indices.append(entries.argmin(axis=1))
+            squares.append(entries[np.arange(len(chunk)), indices[-1]])
+        gaps = np.concatenate(squares) + self.take(rows).squared_norms()
+        return np.sqrt(np.maximum(gaps, 0)), np.concatenate(indices)
 
     def some(self) -> np.ndarray:
         return scattered(len(self.image), _MOST_COLUMNS)
@@ -160,17 +159,20 @@ def _entries(blocks: np.ndarray, vector: bool) -> np.ndarray:
 def _least_gap(first: np.ndarray, second: np.ndarray) -> float:
     """At most the Hausdorff distance of two sets of vectors; exact unless they are large."""
     a, b = (_Side(np.zeros((len(x), 0, 1)), x, False) for x in (first, second))
-    return float(max(a.gaps(a.some(), b).max(), b.gaps(b.some(), a).max()))
+    return float(max(a.nearest(a.some(), b)[0].max(), b.nearest(b.some(), a)[0].max()))
 
 
 def _greatest_gap(a: _Side, b: _Side) -> float:
     """At least the greatest distance from a point of `a` to `b`; exact unless they are large."""
-    gaps = a.gaps(np.arange(len(a.image)), b.take(b.some()))
+    gaps = a.nearest(np.arange(len(a.image)), b.take(b.some()))[0]
     if len(b.image) > _MOST_COLUMNS:
         farthest = np.argsort(gaps)[-_MOST_COLUMNS:]
-        gaps[farthest] = a.gaps(farthest, b)
+        gaps[farthest] = a.nearest(farthest, b)[0]
     return float(gaps.max())
 
 
-def _spacing(side: _Side) -> float:
-    return float(side.gaps(side.some(), side, apart=True).max())
+def _spacing(image: Image, norms: np.ndarray, vector: bool) -> tuple[float, float]:
+    """The greatest step from a point to its nearest neighbour, in the image and in its `norms`."""
+    side = _Side(image, norms[:, :0], vector)
+    gaps, neighbors = side.nearest(side.some(), side, apart=True)
+    return gaps.max(), np.linalg.norm(norms[side.some()] - norms[neighbors], axis=1).max()

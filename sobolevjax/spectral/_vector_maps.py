@@ -157,4 +157,4 @@ def _gap(a: Float[Array, "k r"], b: Float[Array, "k r"]) -> Float[Array, ""]:
         math.sqrt(2) * (a_across @ a_along.T - b_across @ b_along.T),
         b_across.T @ b_across,
     )
-    return safe_sqrt(sum(jnp.sum(part**2) for part in parts))
+    return safe_sqrt(jnp.asarray(sum(jnp.sum(part**2) for part in parts)))

@@ -7,6 +7,7 @@ from scipy.linalg import block_diag
 from scipy.spatial.distance import directed_hausdorff
 from scipy.stats import ortho_group
 
+import sobolevjax as sj
 from sobolevjax import bases, spaces, spectral
 
 
@@ -49,3 +50,12 @@ def test_no_choice_of_bases_leaves_the_bracket_of_a_circle_and_a_sphere():
         a, b = np.pad(a.transform(circle.points), ((0, 0), (0, 7))), b.transform(sphere.points)
         distance = max(directed_hausdorff(a, b)[0], directed_hausdorff(b, a)[0])
         assert bracket.lower <= distance <= bracket.upper
+
+
+def test_coarser_points_of_the_same_shape_give_no_lower_bound():
+    angles = np.arange(400) * np.pi / 200
+    s = sj.spectrum(spaces.PointCloud(np.c_[np.cos(angles), np.sin(angles)][:300]), k=8)
+    coarse = dataclasses.replace(s, points=s.points[::20], weights=np.full(15, 1 / 15))
+    bracket = spectral.spectral_distance(s, coarse, 1.0)
+    assert bracket.lower == 0
+    assert 0.05 < bracket.upper < bracket.resolution

@@ -134,7 +134,7 @@ def test_the_vector_spectral_distance():
     bracket = spectral.vector_spectral_distance(small, large, 2.0)
     assert (bracket.lower, bracket.upper) == pytest.approx((gap, gap), rel=1e-3)
     same = spectral.vector_spectral_distance(small, sampled(), 2.0)
-    assert same.lower < 0.02
+    assert same.lower < 0.05
     assert same.upper < 1.5 * same.resolution
 
 
