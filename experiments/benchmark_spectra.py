@@ -173,8 +173,9 @@ def scaling(options):
                 results.append(pool.apply(time_and_memory, (count, method)))
         (small, _), (large, peak) = results
         print(
-            f"method={method!r}, {10 * options.points:,} points: {large:.3g} s, {large / small:.1f}× "
-            f"the time of a tenth of them (goal: ≤ 12×); peak memory {peak:.2f} GiB (goal: < 4 GB)"
+            f"method={method!r}, {10 * options.points:,} points: {large:.3g} s, "
+            f"{large / small:.1f}× the time of a tenth of them (goal: ≤ 12×); "
+            f"peak memory {peak:.2f} GiB (goal: < 4 GB)"
         )
 
 

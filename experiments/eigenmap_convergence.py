@@ -25,7 +25,7 @@ def integral_eigenvalue(t):
 
 
 def errors(x, t, limit):
-    """Of the three eigenvalues of degree 1, relative to `limit`; and of their functions, at worst."""
+    """Of the eigenvalues of degree 1, relative to `limit`; and of their functions, at worst."""
     s = sj.spectrum(spaces.PointCloud(x), x, 4, bandwidth=np.sqrt(4 * t), normalized=False)
     functions = np.asarray(s.transform(x))[:, 1:]
     left, _, right = np.linalg.svd(functions.T @ x)

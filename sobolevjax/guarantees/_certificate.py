@@ -121,7 +121,7 @@ class Certificate(Module):
         notes = [f"No bound holds: {reason}." for reason in self.objections]
         if self.sharp is not None and self.bound is not None:
             notes += [f"Theorem {self.theorem} is void: {why}." for why in self.paper_objections]
-            if self.sharp.failure > max(self.sharp.total / 2, self.error):
+            if self.sharp.failure > max(float(self.sharp.total) / 2, self.error):
                 notes.append(
                     "The bound says little, as N is too small beside K₀; shrink the basis."
                 )

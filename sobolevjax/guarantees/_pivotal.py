@@ -27,7 +27,7 @@ def pivotal_sample(
     The points are halved again and again, and neighbouring cells compete for their probability. So
     every cell gets its expected number of points to within one.
     """
-    chosen = list(np.flatnonzero(probabilities >= 1))
+    chosen = np.flatnonzero(probabilities >= 1).tolist()
 
     def settle(cell: np.ndarray) -> tuple[int, float]:
         """Decide all of `cell` but one point, and return that with the probability left over."""

@@ -1,5 +1,6 @@
 """Choose on one part of a sample and fit on another, so that the theorems apply."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -61,22 +62,22 @@ def split_fit(
     x = as_data(space, x, "x")
     y = as_labels(y, batches.length(x))
     field = as_cheeger(cheeger, space)
-    pilot, fitting, new = (batches.take((x, y), part) for part in _deal(len(y), shares, key))
-    ridge: Any = 0.0
-    if choose is not None:
-        if basis is not None or lam is not None:
-            raise ValueError("choose picks the basis and lam, so give neither of them with it")
-        chosen = choose(*pilot)
-    else:
-        basis = _stable_basis(space, pilot[0], len(fitting[1])) if basis is None else basis
-        chosen = fit(space, *pilot, basis, None, ridge, cheeger=cheeger) if lam is None else None
-    if chosen is not None:
-        basis, lam, ridge = chosen.basis, chosen.lam, chosen.ridge
+    parts = (batches.take((x, y), part) for part in _deal(len(y), shares, key))
+    (x_pilot, y_pilot), (x, y), held_out = parts
+    if choose is not None and (basis is not None or lam is not None):
+        raise ValueError("choose picks the basis and lam, so give neither of them with it")
+    if choose is None and basis is None:
+        basis = _stable_basis(space, x_pilot, len(y))
+    choices: tuple[Any, Any, Any] = basis, lam, 0.0
+    if lam is None:
+        cross_validate = functools.partial(fit, space, basis=basis, ridge=0.0, cheeger=cheeger)
+        chosen = (choose or cross_validate)(x_pilot, y_pilot)
+        choices = chosen.basis, chosen.lam, chosen.ridge
     if bound is None:
-        bound = 2 * float(np.abs(np.asarray(pilot[1])).max()) or 1.0
+        bound = 2 * float(np.abs(np.asarray(y_pilot)).max()) or 1.0
     if field is not None and field.points is None:
-        cheeger = with_points(field, pilot[0])
-    return Split(fit(space, *fitting, basis, lam, ridge, bound=bound, cheeger=cheeger), *new)
+        cheeger = with_points(field, x_pilot)
+    return Split(fit(space, x, y, *choices, bound=bound, cheeger=cheeger), *held_out)
 
 
 def _deal(count: int, shares: Any, key: PRNGKeyArray | None) -> list[np.ndarray]:

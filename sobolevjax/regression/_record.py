@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from sobolevjax.forms._factors import Factors
 from sobolevjax.forms._least_squares import Data, LeastSquares
 from sobolevjax.spaces import _batches as batches
-from sobolevjax.spaces._compile import Module
+from sobolevjax.spaces._compile import Module, compiled
 
 MOST_RECORDED_FUNCTIONS = 256  # the two forms then take half a megabyte
 
@@ -76,8 +76,14 @@ def recorded_forms(problem: LeastSquares, factors: Factors) -> RecordedForms | N
     return RecordedForms(factors.summary(), jnp.asarray(factors.precise), problem.unit)
 
 
+@compiled
 def checksum(x: Any) -> UInt32[Array, ""]:
-    """The sum of the bit patterns of all entries."""
-    arrays = jax.tree.leaves(jax.lax.stop_gradient(x))
-    words = (jax.lax.bitcast_convert_type(a.astype(jnp.float32), jnp.uint32) for a in arrays)
-    return jnp.stack([w.sum(dtype=jnp.uint32) for w in words]).sum(dtype=jnp.uint32)
+    """The sum over the batch `x` of the bit patterns of each point's entries."""
+
+    def bits(point: Any) -> Array:
+        entries = (a.astype(jnp.float32) for a in jax.tree.leaves(point))
+        words = (jax.lax.bitcast_convert_type(a, jnp.uint32) for a in entries)
+        return jnp.stack([w.sum(dtype=jnp.uint32) for w in words]).sum(dtype=jnp.uint32)
+
+    rows = batches.chunk_rows(sum(a.size for a in jax.tree.leaves(x)) // batches.length(x))
+    return batches.map_chunks(bits, jax.lax.stop_gradient(x), rows).sum(dtype=jnp.uint32)

@@ -10,7 +10,7 @@ PROBED_ROWS = 512
 
 
 def repeats(values: Any, floor: Any) -> Bool[Array, " k-1"]:
-    """Whether each of the ascending `values` after the first is the one before, or below `floor`."""
+    """Whether each of the ascending `values` after the first is the one before, or ≤ `floor`."""
     return (values[1:] * (1 - REPEATED) <= values[:-1]) | (values[1:] <= floor)
 
 

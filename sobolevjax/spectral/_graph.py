@@ -164,6 +164,6 @@ def _local_reach(near: Neighbors) -> tuple[Neighbors, Float[np.ndarray, " n"]]:
 
 
 def _global_reach(near: Neighbors) -> float:
-    """The distance to the last neighbour of a typical sample, or more if others would be cut off."""
+    """The distance to the last neighbour of a typical sample, or more to keep all attached."""
     few = near.distances[:, max(near.distances.shape[1] // 4, 1)]
     return max(np.median(near.distances[:, -1]), 1.05 * np.quantile(few, 0.999))

@@ -1,5 +1,6 @@
 """Approximate inverses of a sparse stiffness matrix, for whole blocks of vectors at once."""
 
+import itertools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -141,7 +142,7 @@ def _product(matrix: Any) -> Callable[[np.ndarray], np.ndarray]:
         return matrix.__matmul__
     # Strips whose results fit in the cache are copied into place at little cost.
     edges = np.linspace(0, matrix.shape[0], 4 * cores() + 1).astype(int)
-    strips = [(slice(*ends), matrix[slice(*ends)]) for ends in zip(edges, edges[1:], strict=False)]
+    strips = [(slice(*ends), matrix[slice(*ends)]) for ends in itertools.pairwise(edges)]
     count = matrix.shape[0]
 
     def multiply(x: np.ndarray) -> np.ndarray:

@@ -104,7 +104,7 @@ def _advance(
 
 
 @compiled
-def _summarize(counts: Outcome, steps: Array) -> tuple[Array, Array]:
+def _summarize(counts: Outcome, steps: np.ndarray) -> tuple[Array, Array]:
     stayed, lost = (count.astype(steps.dtype) for count in counts)
     failed = (lost.max() > 2 + _MOST_LOST * steps) | (lost.mean() > _MOST_LOST * steps)
     return 1 - stayed / steps, jnp.where(failed, Status.NOT_CONVERGED, Status.OK)

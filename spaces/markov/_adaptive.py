@@ -71,7 +71,8 @@ class Adaptive(Proposal):
 
         parts = geometry.factors(self.manifold), geometry.split(self.manifold, x)
         moves: list[Any] = list(map(move, *parts, self.spreads, noises))
-        return Move(geometry.join([m.point for m in moves]), sum(m.log_ratio for m in moves))
+        log_ratio = jnp.asarray(sum(part.log_ratio for part in moves))
+        return Move(geometry.join([part.point for part in moves]), log_ratio)
 
     @property
     def _units(self) -> list[Metric]:

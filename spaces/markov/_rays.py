@@ -65,7 +65,7 @@ def ray(
     """The points exp(tz) and log |J(tz)|, for increasing `times` t up to 1, or for t = 1 alone."""
     rays = geometry.by_factor(functools.partial(_ray, times=times), manifold, x, z)
     points, log_jacobians = zip(*rays, strict=True)
-    return geometry.join(points, leading=1), sum(log_jacobians)
+    return geometry.join(points, leading=1), jnp.asarray(sum(log_jacobians))
 
 
 def is_integrated(factor: Manifold) -> bool:

@@ -25,7 +25,7 @@ class Retraction(NamedTuple):
 def retract(manifold: Manifold, x: Array, z: Array) -> Retraction:
     """A point that agrees to first order with exp at `x` of the vector with components `z`."""
     points, returns, ratios = zip(*geometry.by_factor(_retract, manifold, x, z), strict=True)
-    return Retraction(geometry.join(points), sum(returns), sum(ratios))
+    return Retraction(geometry.join(points), jnp.asarray(sum(returns)), jnp.asarray(sum(ratios)))
 
 
 def _retract(factor: Manifold, x: Array, z: Array) -> Retraction:

@@ -29,9 +29,9 @@ def test_degree_40_is_stable_with_a_tenth_of_the_labels_that_fail_plain_sampling
 
 def test_a_pool_of_measures_and_a_redundant_basis(rng):
     pool = spaces.Measure(np.linspace(0, 1, 3), rng.dirichlet(np.ones(3), 2000))
-    monomials = bases.Polynomial(np.array([[0.0], [1]]), 1)
-    basis = spaces.Cylinder(bases.Polynomial([[0, -1], [2, 1]], 4), monomials)
-    chosen = christoffel_sample(spaces.Hellinger(LINE), basis, pool, 30)
+    quartics = bases.Polynomial([[0], [1]], 4)
+    basis = spaces.Cylinder(quartics + quartics, lambda t: t)
+    chosen = christoffel_sample(spaces.Hellinger(LINE), basis, pool, 20)
     means = np.asarray(pool.weights, float) @ np.linspace(-1, 1, 3)
     assert deviation(np.vander(means, 5), *chosen) < 0.5
 
