@@ -24,6 +24,11 @@ def safe_norm(x: Array) -> Array:
     return safe_sqrt(jnp.sum(x * x))
 
 
+def lesser(x: Array, y: Array) -> Array:
+    """The entrywise minimum, in one instruction: `jnp.minimum` spends several on NaN."""
+    return jnp.where(x < y, x, y)
+
+
 def select(is_first: Array, first: Any, second: Any) -> Any:
     """One of two pytrees of the same structure."""
     return jax.tree.map(lambda x, y: jnp.where(is_first, x, y), first, second)

@@ -33,7 +33,7 @@ def inner_functions(space: MeasureSpace, x: Measure, embed: Callable) -> tuple[C
     resemble those of `space`. No derivative passes through this choice.
     """
     space, x, embed = jax.lax.stop_gradient((space, x, embed))
-    pool = _pooled(x)
+    pool = pooled(x)
     atoms = jax.vmap(embed)(pool.points)
     most = len(atoms) if x.shares_support else x.weights.size // _LEAST_CLOUD_ATOMS_PER_KERNEL
     gaussians = _gaussians(atoms, max(min(_MOST_KERNELS, most), 2))
@@ -76,7 +76,7 @@ def _gaussians(atoms: Float[Array, "m d"], count: int) -> Radial:
     return Radial(centers, radius * jnp.minimum(_KERNEL_WIDTH * spacing, _WIDEST_KERNEL))
 
 
-def _pooled(x: Measure) -> Measure:
+def pooled(x: Measure) -> Measure:
     """A measure that covers wherever any of `x` has mass."""
     if x.shares_support:
         weights = x.weights.mean(axis=0)

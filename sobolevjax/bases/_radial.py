@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
@@ -11,7 +12,7 @@ from sobolevjax.bases._basis import Basis, as_table, as_vector
 from sobolevjax.bases._centers import CANDIDATES_PER_CENTER, least_gap, spread_centers
 from sobolevjax.bases._scales import mean_and_spread, nonzero, subsample
 from sobolevjax.spaces._checks import as_count, as_positive
-from sobolevjax.spaces._compile import as_module, compiled
+from sobolevjax.spaces._compile import Module, as_module, compiled
 from sobolevjax.spaces._numerics import safe_norm, safe_sqrt
 
 MOST_DIRECT_COORDINATES = 8  # beyond this, distances come from one matrix product
@@ -49,6 +50,15 @@ _KERNELS: dict[str, Callable] = {
 }
 
 
+class _Kernel(Module):
+    """A built-in kernel, held by its name so that a saved file needs no code."""
+
+    name: str = eqx.field(static=True)
+
+    def __call__(self, r2: Array) -> Array:
+        return _KERNELS[self.name](r2)
+
+
 class Radial(Basis):
     """x ↦ height[i] kernel(r²ᵢ), where rᵢ = |(x − centers[i]) / scale| / width[i].
 
@@ -84,7 +94,7 @@ class Radial(Basis):
         self.height = _one_or_each(height, "height", n).astype(self.centers.dtype)
         if isinstance(kernel, str) and kernel not in _KERNELS:
             raise ValueError(f"kernel must be a function or one of {[*_KERNELS]}, not {kernel!r}")
-        self.kernel = as_module(_KERNELS[kernel] if isinstance(kernel, str) else kernel, "kernel")
+        self.kernel = _Kernel(kernel) if isinstance(kernel, str) else as_module(kernel, "kernel")
 
     @classmethod
     def from_data(cls, x: ArrayLike, n: int, *, kernel: str | Callable = "gaussian") -> Self:

@@ -67,6 +67,11 @@ class Transport(eqx.Module):
         """The gradient of the cost in the first measure, zero on empty atoms."""
         return _for_each_pair(_gradient, self)
 
+    @property
+    def second_gradient(self) -> MeasureGradient:
+        """The gradient of the cost in the second measure."""
+        return _for_each_pair(_second_gradient, self)
+
     def plan(self) -> Float[Array, "*N m n"]:
         """The coupling γ as a matrix. For Hellinger and HK, `upper` is μ(E) + ν(E) − 2γ(E × E)."""
         f, g = self.potentials
@@ -138,6 +143,11 @@ def _for_each_pair(function: Callable, t: Transport) -> Any:
 def _gradient(t: Transport, mu: Measure, nu: Measure, solution: Solution) -> MeasureGradient:
     t, mu, nu, solution = _once((t, mu, nu, solution))
     return t._space.gradient(lambda moved: t._problem.envelope(moved, nu, solution), mu)
+
+
+def _second_gradient(t: Transport, mu: Measure, nu: Measure, solution: Solution) -> MeasureGradient:
+    t, mu, nu, solution = _once((t, mu, nu, solution))
+    return t._space.gradient(lambda moved: t._problem.envelope(mu, moved, solution), nu)
 
 
 def _plan(t: Transport, mu: Measure, nu: Measure, solution: Solution) -> Array:

@@ -13,6 +13,7 @@ from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_nonnegative, is_traced, require
 from sobolevjax.spaces._compile import compiled
 from sobolevjax.spaces._numerics import safe_sqrt
+from sobolevjax.spaces._progress import progress
 from sobolevjax.spaces._status import Status, raise_on_failure
 from sobolevjax.spaces.measures._measure import Measure
 from sobolevjax.spaces.measures._measure_space import MeasureSpace
@@ -78,8 +79,6 @@ class TransportSpace(MeasureSpace):
         return distances + distances.T if ys is None else distances
 
     def _listed_distances(self, xs: Measure, ys: Measure, pairs: np.ndarray) -> Array:
-        from tqdm.auto import tqdm
-
         problem = self._problem(xs, ys, self.solver)
         total = pairs.shape[1]
         count = -(-total // _PAIRS_PER_UPDATE)
@@ -93,10 +92,10 @@ class TransportSpace(MeasureSpace):
         if is_traced(self, xs, ys, jnp.zeros(())):  # under jit, even new arrays are traced
             return jax.lax.map(solve, blocks).ravel()[:total]
         parts = []
-        with tqdm(total=total, unit="pair", disable=None, leave=False, delay=1) as progress:
+        with progress(total, "pair") as bar:
             for block in blocks:
                 parts.append(solve(block))
-                progress.update(min(block.shape[1], total - progress.n))
+                bar.update(min(block.shape[1], total - bar.n))
         return jnp.asarray(np.concatenate(parts)[:total])
 
     def _as_pair(self, **measures: Measure) -> tuple[Measure, Measure]:

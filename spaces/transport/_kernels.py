@@ -11,8 +11,10 @@ from typing import Any, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
+from sobolevjax.spaces._numerics import lesser
 from sobolevjax.spaces.transport._grid import grid_axes
 
 _LOG_ZERO = -1e30  # finite, so that a line of empty atoms gives no NaN
@@ -131,8 +133,9 @@ class GridCosts(Costs):
     terms: tuple[Float[Array, "i j"], ...]
 
     @classmethod
-    def between(cls, x: Array, y: Array, shape: tuple[int, ...]) -> Self:
-        axes = zip(grid_axes(x, shape), grid_axes(y, shape), strict=True)
+    def between(cls, x: Array, y: Array, *shapes: tuple[int, ...]) -> Self:
+        """For grids of one shape, or of one shape each."""
+        axes = zip(grid_axes(x, shapes[0]), grid_axes(y, shapes[-1]), strict=True)
         return cls(tuple((s[:, None] - t) ** 2 for s, t in axes))
 
     @property
@@ -153,8 +156,10 @@ class GridCosts(Costs):
 
     def c_transform(self, g: Float[Array, " n"]) -> Float[Array, " m"]:
         values = -g
-        for term in reversed(self.terms):
-            values = jnp.min(term + values.reshape(-1, 1, term.shape[1]), axis=2).T
+        for term in self.terms:
+            sums = term.T[:, None] + values.reshape(term.shape[1], -1, 1)
+            # On a CPU, `jnp.min` would store all the sums, and be slower.
+            values = jax.lax.reduce(sums, np.array(np.inf, sums.dtype), lesser, (0,))
         return values.ravel()
 
     def soften(self, g: Array, b: Array, epsilon: Array) -> tuple[Float[Array, " m"], GridKernel]:

@@ -1,0 +1,7 @@
+"""Subspaces spanned by the outputs of a trained network."""
+
+from sobolevjax.neural._fit import fit
+from sobolevjax.neural._networks import ResidualNetwork, default_network
+from sobolevjax.neural._training import History
+
+__all__ = ["History", "ResidualNetwork", "default_network", "fit"]

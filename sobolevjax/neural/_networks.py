@@ -1,0 +1,131 @@
+"""The default network of every space."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from sobolevjax.bases import Basis, Composition, Ridge
+from sobolevjax.bases._features import Coordinates, Factorwise, features
+from sobolevjax.bases._moments import pooled
+from sobolevjax.bases._scales import subsample
+from sobolevjax.forms._inputs import as_data
+from sobolevjax.neural._training import Frozen, as_key, generator
+from sobolevjax.spaces import Cylinder, Manifold, Measure, MeasureSpace, Product, Space
+from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._checks import as_count
+from sobolevjax.spaces._compile import compiled
+
+_PILOT_SAMPLES = 1024
+_MOMENTS = 128
+_LOWEST_FREQUENCY, _HIGHEST_FREQUENCY = 0.5, 6.0  # over the radius of the atoms
+
+
+class ResidualNetwork(Basis):
+    """z ↦ h in Rʷⁱᵈᵗʰ, where h starts as A z + a and `depth` times gains C silu(B h + b).
+
+    It suits inputs z (inputs,) whose entries are of order 1.
+    """
+
+    entry: tuple[Float[Array, "inputs width"], Float[Array, " width"]]
+    blocks: tuple[tuple[Array, Array, Array], ...]
+
+    def __init__(
+        self, inputs: int, *, width: int = 128, depth: int = 2, key: PRNGKeyArray | None = None
+    ) -> None:
+        inputs, width = as_count(inputs, "inputs"), as_count(width, "width")
+        rng = generator(as_key(key), 2)
+
+        def normal(spread: float, *shape: int) -> Array:
+            return jax.device_put(rng.normal(0, spread, shape).astype(np.float32))
+
+        unit = width**-0.5
+        self.entry = normal(inputs**-0.5, inputs, width), normal(0.5, width)
+        self.blocks = tuple(
+            (normal(unit, width, width), normal(0.5, width), normal(unit / 2, width, width))
+            for _ in range(as_count(depth, "depth"))
+        )
+
+    def __call__(self, z: Float[Array, " inputs"]) -> Float[Array, " width"]:
+        h = z @ self.entry[0] + self.entry[1]
+        for first, bias, second in self.blocks:
+            h += jax.nn.silu(h @ first + bias) @ second
+        return h
+
+
+class Standardized(Basis):
+    """z ↦ (z − center) · gain."""
+
+    center: Float[Array, " k"]
+    gain: Float[Array, " k"]
+
+    def __call__(self, z: Float[Array, " k"]) -> Float[Array, " k"]:
+        return (z - self.center) * self.gain
+
+
+def default_network(
+    space: Space, x: Any, *, width: int = 128, depth: int = 2, key: PRNGKeyArray | None = None
+) -> Callable:
+    """An untrained `ResidualNetwork` on features of a point that are scaled to the batch `x`.
+
+    On a space of measures it is a `Cylinder`, μ ↦ network(∫ sin(W x + b) dμ(x)) with 128 rows in
+    W. Both parts are trained, and it takes measures with any number of atoms.
+    """
+    x, key = as_data(space, x, "x"), as_key(key)
+    pilot = batches.take(x, subsample(batches.length(x), _PILOT_SAMPLES))
+    encoder, inputs = _encoder(space, pilot, generator(key, 3))
+    network = ResidualNetwork(inputs, width=width, depth=depth, key=key)
+    network = jax.tree.map(lambda a: a.astype(jnp.result_type(*jax.tree.leaves(x), a)), network)
+    if isinstance(encoder, Cylinder):
+        return Cylinder(Composition(network, encoder.outer), encoder.inner)
+    return Composition(network, encoder)
+
+
+def standardizer(table: Array | np.ndarray, emphasis: Array | np.ndarray) -> Frozen:
+    """Centres the rows of `table`, and scales them times `emphasis` to entries of order 1."""
+    rows = np.asarray(table, float)
+    center = rows.mean(axis=0)
+    spread = np.sqrt(np.mean(((rows - center) * np.asarray(emphasis)) ** 2))
+    gain = np.broadcast_to(emphasis, center.shape) / (spread or 1)
+    return Frozen(
+        jax.device_put(Standardized(center.astype(table.dtype), gain.astype(table.dtype)))
+    )
+
+
+def _encoder(space: Space, x: Any, rng: np.random.Generator) -> tuple[Callable, int]:
+    """A map from `space` to Rᵏ, and k."""
+    if isinstance(space, Product) and not isinstance(space, Manifold):
+        parts = [_encoder(*factor, rng) for factor in zip(space.factors, x, strict=True)]
+        return Factorwise(tuple(part for part, _ in parts)), sum(k for _, k in parts)
+    if isinstance(space, MeasureSpace):
+        return _moments(space, x, rng), _MOMENTS
+    function, table, scales = _features(space, x)
+    scaled = standardizer(table, 1 / np.asarray(scales)[0])
+    return Frozen(Composition(scaled.function, function)), table.shape[1]
+
+
+def _moments(space: MeasureSpace, x: Measure, rng: np.random.Generator) -> Cylinder:
+    atoms = _embedded_atoms(space.base, x)
+    d = atoms.shape[1]
+    frequencies = np.geomspace(_LOWEST_FREQUENCY, _HIGHEST_FREQUENCY, _MOMENTS)
+    weights = rng.normal(size=(_MOMENTS, d))
+    weights *= (frequencies / np.linalg.norm(weights, axis=1))[:, None]
+    phases = rng.uniform(0, 2 * math.pi, _MOMENTS)
+    waves = Ridge(weights.astype(atoms.dtype), phases.astype(atoms.dtype), jnp.sin)
+    coordinates = Composition(standardizer(atoms, np.ones(d)).function, Coordinates(space.base))
+    inner = Composition(waves, Frozen(coordinates))
+    # Dividing by the frequency gives each moment the same slope in Wasserstein space.
+    table = batches.evaluate(Cylinder(jnp.asarray, inner), x)
+    return Cylinder(standardizer(table, 1 / frequencies), inner)
+
+
+_features = compiled(features)
+
+
+@compiled
+def _embedded_atoms(base: Manifold, x: Measure) -> Float[Array, "m d"]:
+    return jax.vmap(base.embed)(pooled(x).points)

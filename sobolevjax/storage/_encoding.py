@@ -1,0 +1,145 @@
+"""Objects as JSON trees that refer to a list of arrays, and back."""
+
+import dataclasses
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sobolevjax.spaces._checks import is_traced
+from sobolevjax.spaces._compile import Function, as_module
+from sobolevjax.storage._names import classes, functions, is_built_in
+
+_SEQUENCES = {"tuple": tuple, "list": list}
+
+
+class Encoder:
+    """Collects the arrays of an object, and its distinct parts that are the user's own code."""
+
+    def __init__(self) -> None:
+        self.arrays: list[np.ndarray] = []
+        self.own_parts: list[Any] = []
+        self._positions: dict[int, tuple[int, Any]] = {}  # holds each array, to keep its id unique
+
+    def encode(self, obj: Any) -> Any:
+        if eqx.is_array(obj):
+            return self._array(obj)
+        if obj is None or isinstance(obj, bool | int | float | str):
+            return obj
+        if type(obj) in _SEQUENCES.values():
+            return {type(obj).__name__: [self.encode(item) for item in obj]}
+        if type(obj) is dict:
+            return {"dict": [[self.encode(key), self.encode(obj[key])] for key in obj]}
+        if isinstance(obj, Function):
+            return {"callable": self.encode(eqx.combine(obj.arrays, obj.rest))}
+        if is_built_in(type(obj)):
+            fields = {name: self.encode(getattr(obj, name)) for name in _field_names(obj)}
+            return {"class": type(obj).__name__, "fields": fields}
+        for name, function in functions().items():
+            if obj is function:
+                return {"function": name}
+        return self._own_part(obj)
+
+    def _array(self, array: Any) -> dict:
+        if is_traced(array):
+            raise ValueError("save and load need concrete arrays; call them outside jit and grad")
+        if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+            data = self._array(jax.random.key_data(array))
+            return {"key": data, "generator": str(jax.random.key_impl(array))}
+        if array.dtype.hasobject:
+            raise ValueError("an array of Python objects cannot be saved without pickling it")
+        if id(array) not in self._positions:
+            self._positions[id(array)] = len(self.arrays), array
+            self.arrays.append(np.asarray(array))
+        position = self._positions[id(array)][0]
+        if isinstance(array, jax.Array):
+            return {"jax": position, "dtype": array.dtype.name}  # npy files do not know bfloat16
+        return {"numpy": position, "scalar": isinstance(array, np.generic)}
+
+    def _own_part(self, obj: Any) -> dict:
+        data, code = eqx.partition(obj, eqx.is_array_like)
+        if not callable(obj) and not isinstance(obj, eqx.Module) and jax.tree.leaves(code):
+            raise ValueError(
+                f"a {type(obj).__name__} cannot be saved: it is no array, function or module"
+            )
+        known = [eqx.filter(part, eqx.is_array_like, inverse=True) for part in self.own_parts]
+        index = next((i for i, other in enumerate(known) if eqx.tree_equal(code, other)), None)
+        if index is None:
+            index = len(self.own_parts)
+            self.own_parts.append(obj)
+        return {"own": index, "name": _name(obj), "leaves": self.encode(jax.tree.leaves(data))}
+
+
+class Decoder:
+    """Rebuilds objects without calling their constructors, taking users' code from `like`."""
+
+    def __init__(self, arrays: dict[str, np.ndarray], like: Any) -> None:
+        self._arrays, self._classes = arrays, classes()
+        template = Encoder()
+        template.encode(like)
+        self._own_parts = template.own_parts
+
+    def decode(self, node: Any) -> Any:
+        match node:
+            case {"jax": position, "dtype": dtype}:
+                return self._on_device(self._arrays[str(position)].view(jnp.dtype(dtype)))
+            case {"numpy": position, "scalar": scalar}:
+                return self._arrays[str(position)][() if scalar else ...]
+            case {"key": data, "generator": generator}:
+                return jax.random.wrap_key_data(self.decode(data), impl=generator)
+            case {"dict": items}:
+                return {self.decode(key): self.decode(value) for key, value in items}
+            case {"callable": function}:
+                return as_module(self.decode(function), "like")
+            case {"function": name}:
+                return functions()[name]
+            case {"class": name, "fields": fields}:
+                return self._module(self._classes[name], fields)
+            case {"own": index, "name": name, "leaves": leaves}:
+                return self._own_part(index, name, self.decode(leaves))
+            case dict():
+                ((kind, items),) = node.items()
+                return _SEQUENCES[kind](map(self.decode, items))
+        return node
+
+    def _on_device(self, array: np.ndarray) -> jax.Array:
+        if array.dtype.kind in "fc" and jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype:
+            raise ValueError(
+                f"the file holds {array.dtype} arrays, which JAX would round; first call "
+                'jax.config.update("jax_enable_x64", True)'
+            )
+        return jax.device_put(array)
+
+    def _module(self, cls: type, fields: dict[str, Any]) -> Any:
+        if strange := set(fields) ^ set(_field_names(cls)):
+            raise KeyError(f"{cls.__name__}.{min(strange)}")
+        module: Any = object.__new__(cls)
+        for name in _field_names(cls):
+            object.__setattr__(module, name, self.decode(fields[name]))
+        return module
+
+    def _own_part(self, index: int, name: str, leaves: list) -> Any:
+        if index >= len(self._own_parts):
+            raise ValueError(
+                f"the file does not hold the code of {name}, which is part {index + 1} of your "
+                "own; pass like= those parts, or an object built the same way"
+            )
+        data, code = eqx.partition(self._own_parts[index], eqx.is_array_like)
+        expected, structure = jax.tree.flatten(data)
+        saved, given = ([np.shape(leaf) for leaf in side] for side in (leaves, expected))
+        if saved != given:
+            raise ValueError(
+                f"the saved {name} has arrays of shapes {saved}, but the "
+                f"{_name(self._own_parts[index])} in like has {given}"
+            )
+        return eqx.combine(jax.tree.unflatten(structure, leaves), code)
+
+
+def _field_names(module: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(module)]
+
+
+def _name(part: Any) -> str:
+    return getattr(part, "__name__", type(part).__name__)

@@ -1,0 +1,37 @@
+"""The classes and functions that a file may name. Anything else is the user's own code."""
+
+import functools
+from collections.abc import Callable, Iterator
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+_JAX_FUNCTIONS = {
+    jnp: "abs arctan asarray cos exp log ravel sin sqrt square sum tanh",
+    jax.nn: "celu elu gelu identity leaky_relu mish relu selu sigmoid silu softplus",
+}
+
+
+def is_built_in(cls: type) -> bool:
+    return issubclass(cls, eqx.Module) and cls.__module__.startswith("sobolevjax.")
+
+
+def classes() -> dict[str, type]:
+    """The library's modules by their bare names, so that moving one changes no file."""
+
+    def descendants(cls: type) -> Iterator[type]:
+        for child in cls.__subclasses__():
+            yield from (child, *descendants(child))
+
+    return {cls.__name__: cls for cls in descendants(eqx.Module) if is_built_in(cls)}
+
+
+@functools.cache
+def functions() -> dict[str, Callable]:
+    """Activations and other elementary functions."""
+    return {
+        name: getattr(module, name)
+        for module, names in _JAX_FUNCTIONS.items()
+        for name in names.split()
+    }

@@ -1,0 +1,140 @@
+"""Kantorovich's dual problem between a probability measure and a fixed one.
+
+Potentials satisfy f + g ≤ c. Their value is ∫ f dμ + ∫ g dν for W_p. For HK and Hellinger it is
+2 − 2√(∫ e^−f dμ ∫ e^−g dν), and cost(aμ, bν) = (√a − √b)² + √(ab) cost(μ, ν) for other masses.
+"""
+
+import math
+from typing import Any, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from sobolevjax.spaces import HellingerKantorovich, Manifold, Measure, Wasserstein
+from sobolevjax.spaces._compile import Module
+from sobolevjax.spaces._numerics import safe_divide, safe_sqrt
+from sobolevjax.spaces.measures._transport_space import TransportSpace
+from sobolevjax.spaces.transport._costs import ConeCost, GroundCost, PowerCost
+from sobolevjax.spaces.transport._grid import grid_of
+from sobolevjax.spaces.transport._unbalanced import capped
+from sobolevjax.surrogate._c_transform import c_transform
+
+_LEAST_ROOT_DENSITY = 1e-3
+
+
+class Dual(Module):
+    """The dual problem of `space` against `reference`, which has mass 1."""
+
+    space: TransportSpace
+    reference: Measure
+
+    @classmethod
+    def against(cls, space: TransportSpace, nu: Measure) -> tuple[Self, np.ndarray]:
+        """The problem without the atoms of `nu` that it does not need, and the indices kept."""
+        points, weights = np.asarray(nu.points), np.asarray(nu.weights)
+        kept, shape = np.flatnonzero(weights), None
+        separable = isinstance(space, Wasserstein) and PowerCost(space.base, space.p).is_separable
+        if separable and (grid := grid_of(nu)):
+            lines = [np.unique(index) for index in np.unravel_index(kept, grid)]
+            kept = np.ravel_multi_index(np.ix_(*lines), grid).ravel()
+            shape = tuple(map(len, lines))
+        shares = weights[kept] / weights.sum()
+        reference = Measure(points[kept], shares, point_ndim=nu.point_ndim, image_shape=shape)
+        return cls(space, reference), kept
+
+    @property
+    def is_balanced(self) -> bool:
+        return isinstance(self.space, Wasserstein)
+
+    @property
+    def ground(self) -> GroundCost:
+        if isinstance(self.space, HellingerKantorovich):
+            return _CappedCost(ConeCost(self.space.base, self.space.scale))
+        return (
+            PowerCost(self.space.base, self.space.p)
+            if self.is_balanced
+            else _StandingCost(self.space.base)
+        )
+
+    def codes(self, first_variations: np.ndarray) -> np.ndarray:
+        """The reference's potentials (N, n) from `Transport`, in the form that is best averaged.
+
+        That is g with mean 0, or e^(−g/2) with norm 1, which stays finite where no mass arrives.
+        """
+        weights = np.asarray(self.reference.weights, float)
+        if self.is_balanced:
+            return (first_variations - (first_variations @ weights)[:, None]) * (weights > 0)
+        densities = np.maximum(1 - first_variations, _LEAST_ROOT_DENSITY**4)
+        return np.sqrt(densities / (densities @ weights)[:, None])
+
+    def potential(self, code: Float[Array, " n"]) -> Float[Array, " n"]:
+        """The g of a code."""
+        return code if self.is_balanced else -2 * jnp.log(jnp.maximum(code, _LEAST_ROOT_DENSITY))
+
+    def forward(self, mu: Measure, g: Float[Array, " n"]) -> Float[Array, " m"]:
+        """The largest f that is feasible with `g`."""
+        return c_transform(self.ground, mu, self.reference, _on_support(self.reference, g))
+
+    def backward(self, mu: Measure, f: Float[Array, " m"]) -> Float[Array, " n"]:
+        """The largest g that is feasible with `f` on the non-empty atoms of `mu`."""
+        return c_transform(self.ground, self.reference, mu, _on_support(mu, f))
+
+    def first_variation(self, potential: Array) -> Array:
+        """The potential as `Transport` gives it."""
+        return potential if self.is_balanced else -jnp.expm1(-potential)
+
+    def value(self, mu: Measure, f: Array, g: Array, *, certain: bool = False) -> Array:
+        """The dual objective; if `certain`, lowered by a bound on its rounding errors."""
+        noise = (16 + math.sqrt(f.shape[-1] + g.shape[-1])) * jnp.finfo(f.dtype).eps
+
+        def integral(measure: Measure, potential: Array) -> Array:
+            values = self.first_variation(potential)
+            if certain:
+                slopes = 1 if self.is_balanced else 1 - values
+                values -= noise * (abs(values) + slopes * abs(potential))
+            return values @ measure.weights
+
+        first, second = integral(mu, f), integral(self.reference, g)
+        if self.is_balanced:
+            return first + second
+        loss = first + second - first * second  # 1 − the product, without cancellation
+        return 2 * loss / (1 + safe_sqrt(1 - loss))
+
+
+def with_unit_mass(mu: Measure) -> Measure:
+    """`mu` over its mass. The zero measure becomes uniform: any finite cost will do for it."""
+    weights = jnp.where(mu.mass > 0, safe_divide(mu.weights, mu.mass), 1 / len(mu.weights))
+    return eqx.tree_at(lambda measure: measure.weights, mu, weights)
+
+
+def mass_terms(space: TransportSpace, first: Any, second: Any) -> tuple[Any, Any]:
+    """(p, q) with cost = p + q · (the cost at unit masses), given the roots of the masses."""
+    return (0, 1) if isinstance(space, Wasserstein) else ((first - second) ** 2, first * second)
+
+
+def _on_support(mu: Measure, potential: Array) -> Array:
+    return jnp.where(mu.weights > 0, potential, -jnp.inf)
+
+
+class _CappedCost(GroundCost):
+    """A smaller cost, so that bounds from it still hold."""
+
+    cost: GroundCost
+
+    @property
+    def base(self) -> Manifold:  # type: ignore[override]
+        return self.cost.base
+
+    def __call__(self, x: Array, y: Array) -> Float[Array, ""]:
+        return capped(self.cost(x, y))
+
+
+class _StandingCost(GroundCost):
+    """Hellinger's: mass cannot move."""
+
+    base: Manifold
+
+    def __call__(self, x: Array, y: Array) -> Float[Array, ""]:
+        return capped(jnp.where(jnp.all(x == y), 0, jnp.inf).astype(x.dtype))

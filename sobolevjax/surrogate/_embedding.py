@@ -1,0 +1,165 @@
+"""A learned embedding of measures, and the distance between two embedded measures."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from sobolevjax.bases._scales import subsample
+from sobolevjax.neural import ResidualNetwork
+from sobolevjax.neural._networks import standardizer
+from sobolevjax.neural._training import Frozen, generator
+from sobolevjax.spaces import Euclidean, Measure, Wasserstein
+from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._compile import Module
+from sobolevjax.spaces._numerics import safe_divide, safe_sqrt
+from sobolevjax.spaces.measures._transport_space import TransportSpace
+from sobolevjax.surrogate._dual import mass_terms
+from sobolevjax.surrogate._inputs import rows_of
+from sobolevjax.surrogate._quantiles import Quantiles, Summary
+
+_WIDTH, _DEPTH = 256, 2
+_AXES, _BENDS = 128, 64
+_GAIN = 0.1  # of the network's outputs, in spreads of the quantiles
+_PILOT_PAIRS = 2048
+
+
+class Code(NamedTuple):
+    """An embedded measure: see `squared_distance`."""
+
+    root_mass: Float[Array, ""]
+    mean: Float[Array, " d"]  # empty, unless the distance of the means splits off exactly
+    place: Float[Array, " k"]
+    bend: Float[Array, " l"]
+
+
+def squared_gap(u: Array, v: Array) -> Array:
+    return jnp.sum((u - v) ** 2)
+
+
+def squared_distance(
+    space: TransportSpace, first: Code, second: Code, gap: Callable = squared_gap
+) -> Float[Array, ""]:
+    """At unit masses |Δmean|² + A²/(A + B), where A = |Δplace|² and B = |Δbend|² are from `gap`.
+
+    That is about A − B. These spaces are curved, so no Euclidean embedding alone can be exact.
+    """
+    flat, bent = gap(first.place, second.place), gap(first.bend, second.bend)
+    offset, gain = mass_terms(space, first.root_mass, second.root_mass)
+    means = squared_gap(first.mean, second.mean)
+    return offset + gain * (means + flat * safe_divide(flat, flat + bent))
+
+
+class _Chart(Module):
+    """The untrained embedding, by principal components of the quantiles, and the network's inputs.
+
+    W₂ on Euclidean space is invariant under translations and homogeneous under dilations. There
+    the mean is left out, and the network works in units of the measure's radius.
+    """
+
+    space: TransportSpace
+    quantiles: Quantiles
+    axes: Float[Array, "features k"]
+    center: Float[Array, " k"]
+    least_radius: Float[Array, ""]
+    gain: Float[Array, ""]
+
+    def __call__(self, summary: Summary, crowding: Array) -> tuple[Array, Array, Array]:
+        """The place, the unit of its correction, and the network's inputs."""
+        radius = summary.radius + self.least_radius
+        size = radius if _is_homogeneous(self.space) else 1
+        place = _variable_part(self.space, summary) @ self.axes
+        inputs = jnp.concatenate([place / size, jnp.log(jnp.stack([radius, crowding]))])
+        return place - self.center, self.gain * size, inputs
+
+
+class MeasureEmbedding(Module):
+    """μ ↦ `Code`."""
+
+    chart: Frozen
+    scaling: Frozen
+    network: ResidualNetwork
+    head: Float[Array, "width k+l"]
+
+    @classmethod
+    def untrained(
+        cls,
+        space: TransportSpace,
+        quantiles: Quantiles,
+        measures: Measure,
+        pairs: np.ndarray,
+        squares: np.ndarray,
+        key: PRNGKeyArray,
+    ) -> Self:
+        """Scaled to a batch, in which `pairs` (P, 2) have the squared distances `squares`."""
+        pilot = subsample(len(pairs), _PILOT_PAIRS)
+        sample, dtype = rows_of(measures, pairs[pilot].T.ravel()), measures.weights.dtype
+        summaries = jax.device_get(batches.evaluate(quantiles, sample))
+        table = np.asarray(_variable_part(space, summaries), float)
+        axes = np.linalg.eigh(table.T @ table)[1][:, : -_AXES - 1 : -1]
+        if not _is_homogeneous(space):
+            offset, gain = mass_terms(space, *np.sqrt(summaries.mass).reshape(2, -1))
+            gaps = gain * np.sum(np.subtract(*np.split(table, 2)) ** 2, axis=1)
+            axes = axes * np.sqrt(max(np.mean(squares[pilot] - offset), 0) / (gaps.mean() or 1))
+        least_radius = 1e-3 * (summaries.radius.mean() or 1)
+        sizes = summaries.radius[:, None] + least_radius if _is_homogeneous(space) else 1
+        spread = np.sqrt(np.var(table @ axes / sizes, axis=0).sum())
+        arrays = axes, table.mean(axis=0) @ axes, least_radius, _GAIN * spread
+        chart = _Chart(space, quantiles, *(jax.device_put(np.asarray(a, dtype)) for a in arrays))
+
+        inputs = np.asarray(batches.evaluate(_Inputs(chart), sample))
+        k = axes.shape[1]
+        # Logarithms that hardly vary in training must not be magnified.
+        spreads = np.r_[np.full(k, (spread or 1) / k**0.5), inputs[:, k:].std(axis=0) + 0.05]
+        network = ResidualNetwork(k + 2, width=_WIDTH, depth=_DEPTH, key=key)
+        head = generator(key, 5).normal(0, 0.02 / _WIDTH**0.5, (_WIDTH, k + _BENDS))
+        trained = jax.tree.map(lambda a: jax.device_put(np.asarray(a, dtype)), (network, head))
+        return cls(Frozen(chart), standardizer(inputs, 1 / spreads), *trained)
+
+    @property
+    def space(self) -> TransportSpace:
+        return self.chart.function.space
+
+    def __call__(self, mu: Measure) -> Code:
+        return self._code(self.chart.function.quantiles(mu), _crowding(mu))
+
+    def localize(self, mu: Measure) -> tuple[Callable, Array]:
+        """`space.localize(self, mu)`, by matrix products on a shared support."""
+        local, origin = self.chart.function.quantiles.localize(self.space, mu)
+        return lambda z: self._code(local(z), _crowding(mu)), origin
+
+    def _code(self, summary: Summary, crowding: Array) -> Code:
+        place, unit, inputs = self.chart.function(summary, crowding)
+        shift, bend = jnp.split(
+            unit * (self.network(self.scaling(inputs)) @ self.head), [len(place)]
+        )
+        place += shift
+        if not isinstance(self.space, Wasserstein):  # unit masses lie on a sphere
+            place = jnp.append(place, 1) * jax.lax.rsqrt(1 + place @ place)
+        mean = summary.mean if _is_homogeneous(self.space) else summary.mean[:0]
+        return Code(safe_sqrt(summary.mass), mean, place, bend)
+
+
+class _Inputs(Module):
+    chart: _Chart
+
+    def __call__(self, mu: Measure) -> Array:
+        return self.chart(self.chart.quantiles(mu), _crowding(mu))[2]
+
+
+def _is_homogeneous(space: TransportSpace) -> bool:
+    return isinstance(space, Wasserstein) and space.p == 2 and isinstance(space.base, Euclidean)
+
+
+def _variable_part(space: TransportSpace, summary: Summary) -> Array:
+    if _is_homogeneous(space):
+        return summary.shape
+    return jnp.concatenate([summary.mean, summary.shape], axis=-1)
+
+
+def _crowding(mu: Measure) -> Float[Array, ""]:
+    """One over the effective number of atoms. Coarse measures are further from all others."""
+    return jnp.where(mu.mass > 0, jnp.sum(safe_divide(mu.weights, mu.mass) ** 2), 1)

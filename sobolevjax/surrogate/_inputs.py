@@ -1,0 +1,60 @@
+"""Validation of what surrogates are trained on and asked about."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from sobolevjax.spaces import Measure
+from sobolevjax.spaces._checks import is_traced
+from sobolevjax.spaces.measures._transport_space import TransportSpace
+from sobolevjax.spaces.transport._grid import is_grid
+
+
+def as_training_set(space: Any, measures: Any, least: int) -> Measure:
+    """A concrete batch of at least `least` measures of a space that has transport."""
+    if not isinstance(space, TransportSpace):
+        raise ValueError(
+            "space must be Wasserstein(...), HellingerKantorovich(...) or Hellinger(...), "
+            f"but is {space!r:.60}"
+        )
+    if is_traced(space, measures):
+        raise ValueError("a surrogate is trained outside jit, vmap and grad; use it inside them")
+    measures = space.as_batch(measures, "measures")
+    if len(measures) < least:
+        raise ValueError(f"measures has {len(measures)} members, but training needs {least}")
+    return measures
+
+
+def rows_of(measures: Measure, index: Any) -> Measure:
+    """`measures[index]`, gathered on the host, where a new shape compiles nothing."""
+    return jax.tree.map(
+        lambda array, axis: array if axis is None else jax.device_put(np.asarray(array)[index]),
+        measures,
+        measures.in_axes,
+    )
+
+
+def image_grid(measures: Measure) -> Array | None:
+    """The pixels of a batch of images."""
+    return measures.points if measures.image_shape and measures.shares_support else None
+
+
+def as_queries(space: TransportSpace, grid: Array | None, mus: Any, name: str) -> Measure:
+    """A measure or a batch. Images must have the pixels `grid`, if there were any in training."""
+    mus = space.as_points(mus, name)
+    if grid is None or mus.image_shape is None:
+        return mus
+    shape = mus.weights.shape[-1:] + grid.shape[1:]
+    same = shape == grid.shape
+    if same and (mus.shares_support or not mus.is_batch) and not is_traced(mus._points, grid):
+        ours, theirs = np.asarray(grid), np.asarray(mus._points).reshape(grid.shape)
+        # Pixels that were moved one by one, as in a descent, form a cloud and not another grid.
+        same = np.allclose(theirs, ours, rtol=1e-5, atol=0) or not is_grid(theirs, mus.image_shape)
+    if not same:
+        raise ValueError(
+            f"{name} is on a grid of shape {mus.image_shape} whose pixels differ from the "
+            f"{len(grid)} of training; resample it to that grid and spacing, or train anew"
+        )
+    return mus
