@@ -1,0 +1,22 @@
+"""The refusal of requests that cannot fit in memory."""
+
+import jax
+
+_ALWAYS_FITS = 2**28  # bytes
+
+
+def require_memory(nbytes: float, what: str, alternative: str) -> None:
+    """Raise `ValueError("<what> would take <size>, ...; <alternative>")` if it cannot be held."""
+    if nbytes > _ALWAYS_FITS and nbytes > (capacity := _capacity()):
+        raise ValueError(
+            f"{what} would take {nbytes / 1e9:,.1f} GB, but the memory holds "
+            f"{capacity / 1e9:,.1f} GB; {alternative}"
+        )
+
+
+def _capacity() -> int:
+    """The bytes of the default device. A CPU reports none, as it has those of the host."""
+    import psutil
+
+    statistics = jax.local_devices()[0].memory_stats() or {}
+    return statistics.get("bytes_limit") or psutil.virtual_memory().total
