@@ -94,7 +94,7 @@ def kernel_of(walk: Walk, dtype: Any) -> Kernel:
     if method == "lazy":
         proposal = proposals.Lazy(manifold, h, walk.curvature)
     elif method == "metric":
-        proposal = proposals.Metric(manifold, h)
+        proposal = proposals.MetricStep(manifold, h)
     elif method == "tangent" or curvature is Curvature.FLAT:
         proposal = proposals.Tangent(manifold, h)
     elif curvature is not Curvature.CONSTANT:

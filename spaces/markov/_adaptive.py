@@ -12,7 +12,7 @@ from sobolevjax.spaces.manifolds._manifold import Manifold
 from sobolevjax.spaces.manifolds._shooting import NumericalManifold
 from sobolevjax.spaces.manifolds._small import times
 from sobolevjax.spaces.markov import _geometry as geometry
-from sobolevjax.spaces.markov._proposals import Metric, Move, Proposal
+from sobolevjax.spaces.markov._proposals import MetricStep, Move, Proposal
 from sobolevjax.spaces.markov._rays import endpoint
 
 _ACCEPTANCE = 0.3
@@ -22,7 +22,7 @@ _MOST_CORRELATED = 32  # coordinates: the chains are too few to estimate a large
 
 
 class Adaptive(Proposal):
-    """A `Metric` move in each factor, of `h` times the factor's spread.
+    """A `MetricStep` move in each factor, of `h` times the factor's spread.
 
     The spread of a curved factor is one length. That of a flat one is a length for each axis, or
     the Cholesky factor of a covariance.
@@ -65,7 +65,7 @@ class Adaptive(Proposal):
         def move(factor: Manifold, x: Array, spread: Array, noise: tuple[Array, Array]) -> Move:
             radius, direction = h * noise[0], noise[1]
             if not spread.ndim:
-                return Metric(factor, h * spread).move(x, None, (radius * spread, direction))
+                return MetricStep(factor, h * spread).move(x, None, (radius * spread, direction))
             z = radius * (spread * direction if spread.ndim == 1 else times(spread, direction))
             return Move(endpoint(factor, x, z), jnp.zeros((), x.dtype))
 
@@ -75,8 +75,10 @@ class Adaptive(Proposal):
         return Move(geometry.join([part.point for part in moves]), log_ratio)
 
     @property
-    def _units(self) -> list[Metric]:
-        return [Metric(factor, jnp.ones_like(self.h)) for factor in geometry.factors(self.manifold)]
+    def _units(self) -> list[MetricStep]:
+        return [
+            MetricStep(factor, jnp.ones_like(self.h)) for factor in geometry.factors(self.manifold)
+        ]
 
 
 def _blended(factor: Manifold, points: Array, spread: Array) -> Array:

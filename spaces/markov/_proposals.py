@@ -153,7 +153,7 @@ class Lazy(Proposal):
         return Move(y, lost=~jnp.isfinite(dot(y, y)), log_chance=log_chance)
 
 
-class Metric(Proposal):
+class MetricStep(Proposal):
     """A retraction of a uniform point of the tangent ball, if the way back is as short."""
 
     def move(self, x: Array, survey: None, noise: tuple[Array, Array]) -> Move:

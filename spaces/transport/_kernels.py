@@ -20,7 +20,7 @@ from sobolevjax.spaces.transport._grid import grid_axes
 _LOG_ZERO = -1e30  # finite, so that a line of empty atoms gives no NaN
 
 
-class Kernel(eqx.Module):
+class Transition(eqx.Module):
     """A Markov kernel from the first support to the second."""
 
     @abc.abstractmethod
@@ -56,11 +56,11 @@ class Costs(eqx.Module):
         """minⱼ cᵢⱼ − gⱼ."""
 
     @abc.abstractmethod
-    def soften(self, g: Array, b: Array, epsilon: Array) -> tuple[Float[Array, " m"], Kernel]:
+    def soften(self, g: Array, b: Array, epsilon: Array) -> tuple[Float[Array, " m"], Transition]:
         """fᵢ = −ε log Σⱼ bⱼ exp((gⱼ − cᵢⱼ)/ε), and the kernel bⱼ exp((fᵢ + gⱼ − cᵢⱼ)/ε)."""
 
 
-class DenseKernel(Kernel):
+class DenseKernel(Transition):
     matrix: Float[Array, "m n"]
 
     def __call__(self, v: Float[Array, " n"]) -> Float[Array, " m"]:
@@ -97,7 +97,7 @@ class DenseCosts(Costs):
         return f, DenseKernel(geometry.transport_from_potentials(f, weighted))
 
 
-class GridKernel(Kernel):
+class GridKernel(Transition):
     """A chain of moves along the first axis of a grid, then the second, and so on.
 
     Step k has a matrix of probabilities for each line of the grid along axis k, so it holds m·√m

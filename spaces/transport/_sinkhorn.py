@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from sobolevjax.spaces._checks import as_count, as_nonnegative
 from sobolevjax.spaces._numerics import safe_divide, select
-from sobolevjax.spaces.transport._kernels import Costs, Kernel
+from sobolevjax.spaces.transport._kernels import Costs, Transition
 
 _FIRST_EPSILON = 1 / 8  # of the cost of the independent coupling
 _FIRST_MOMENTUM, _MOST_MOMENTUM = 0.75, 0.98
@@ -52,8 +52,8 @@ class Iterate(NamedTuple):
     f: Array
     g: Array
     epsilon: Array
-    forward: Kernel  # times v and normalised, it is the law of y given x
-    backward: Kernel  # times u and normalised, it is the law of x given y
+    forward: Transition  # times v and normalised, it is the law of y given x
+    backward: Transition  # times u and normalised, it is the law of x given y
     u: Array
     v: Array
     error: Array  # the mass by which the plan misses its second marginal
