@@ -1,5 +1,8 @@
 """Learn functions on manifolds and on spaces of measures."""
 
+import importlib
+import typing
+
 from sobolevjax import bases, forms, guarantees, neural, spaces, spectral, surrogate, walks
 from sobolevjax.forms import Forms, assemble, design_matrix, orthogonalize
 from sobolevjax.guarantees import certify
@@ -15,12 +18,14 @@ __all__ = [
     "bases",
     "certify",
     "design_matrix",
+    "estimators",
     "fit",
     "forms",
     "guarantees",
     "load",
     "neural",
     "orthogonalize",
+    "plot",
     "save",
     "spaces",
     "spectral",
@@ -28,3 +33,16 @@ __all__ = [
     "surrogate",
     "walks",
 ]
+
+if typing.TYPE_CHECKING:
+    from sobolevjax import estimators, plot
+else:
+
+    def __getattr__(name: str) -> typing.Any:
+        # These two import scikit-learn and matplotlib, which are slow to load.
+        if name in ("estimators", "plot"):
+            return importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
