@@ -12,14 +12,24 @@ from typing import Any, Self, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.sharding import PartitionSpec
 from jaxtyping import Array
 
-from sobolevjax.spaces._compile import compiled
+from sobolevjax.spaces._checks import is_eager, is_traced
+from sobolevjax.spaces._compile import compiled_rowwise
+from sobolevjax.spaces._host_arrays import BLOCK_ENTRIES, aligned, to_device
+from sobolevjax.spaces._memory import require_memory
+from sobolevjax.spaces._numerics import select
+from sobolevjax.spaces._progress import progress
+from sobolevjax.spaces._sharding import is_spread, local_copy, mesh_of, row_axes
 
 _Carry = TypeVar("_Carry")
 
 _CHUNK_ENTRIES = 2**20  # of the widest intermediate array: small enough to stay in cache
 _MOST_CHUNK_ROWS = 2048
+# The lengths for which a function of a batch is compiled. Padding at most doubles the work.
+_BUCKETS, _MOST_CALLS_PER_BUCKET = (8, 64, 512, 4096, 32768, 262144), 4
 
 
 class PartlyShared(eqx.Module):
@@ -70,8 +80,7 @@ def footprint(function: Callable, batch: Any) -> int:
         return _array_sizes(jax.make_jaxpr(lambda chunk: vmap(function, chunk))(shapes))
 
     growth = (larger - smaller for smaller, larger in zip(sizes(2), sizes(3), strict=False))
-    stored = sum(math.prod(array.shape[1:]) for array in _per_sample_arrays(batch))
-    return max(stored, *growth, 1)
+    return max([_stored_entries(batch), *growth])
 
 
 def chunk_rows(entries_per_sample: int) -> int:
@@ -80,13 +89,32 @@ def chunk_rows(entries_per_sample: int) -> int:
 
 
 def fold_chunks(
-    step: Callable[[_Carry, Any, Array], _Carry], start: _Carry, batch: Any, rows: int
+    step: Callable[[_Carry, Any, Array], _Carry],
+    start: _Carry,
+    batch: Any,
+    rows: int,
+    merge: Callable[[_Carry], _Carry] | None = None,
 ) -> _Carry:
     """Fold `step(carry, chunk, fresh)` over chunks of at most `rows` samples.
 
     All chunks have one shape and the batch is never copied, so the last chunk may overlap the one
     before. `fresh` is false for the samples seen already.
+
+    On a mesh, each device folds its own samples, all but the first beginning with zeros. `merge`
+    turns their stacked results into one, and by default adds them.
     """
+    if axes := _dividing_axes(batch):
+
+        def fold_own(own: Any) -> _Carry:
+            zeros = jax.tree.map(jnp.zeros_like, start)
+            carry = fold_chunks(
+                step, select(jax.lax.axis_index(axes) == 0, start, zeros), own, rows
+            )
+            return jax.tree.map(lambda array: array[None], carry)
+
+        stacked = _on_each_device(fold_own, batch, axes)
+        return merge(stacked) if merge else jax.tree.map(lambda a: a.sum(axis=0), stacked)
+
     size, count = _split_evenly(length(batch), rows)
     if count == 1:
         return step(start, batch, jnp.ones(size, bool))
@@ -115,6 +143,8 @@ def sum_chunks(term: Callable[[Any, Array], _Carry], batch: Any, rows: int) -> _
 
 def map_chunks(function: Callable, batch: Any, rows: int) -> Any:
     """`function` of each sample, stacked, computed for at most `rows` samples at a time."""
+    if axes := _dividing_axes(batch):
+        return _on_each_device(lambda own: map_chunks(function, own, rows), batch, axes)
     total = length(batch)
     size, count = _split_evenly(total, rows)
     if count <= 1:
@@ -132,10 +162,88 @@ def map_chunks(function: Callable, batch: Any, rows: int) -> Any:
     return jax.tree.map(join, jax.lax.map(evaluate, begins))
 
 
-@compiled
 def evaluate(function: Callable, batch: Any) -> Any:
     """`function` of each sample, stacked, in chunks whose size suits the function."""
+    if is_traced(function) or not has_buckets(batch):
+        return _evaluate(function, batch)
+    function = local_copy(function)
+    return by_buckets(lambda bucket, _: _evaluate(function, bucket), batch)
+
+
+def has_buckets(batch: Any) -> bool:
+    """Whether a batch is concrete, not empty, and meant for one device."""
+    on_mesh = not jax.sharding.get_abstract_mesh().empty
+    return length(batch) > 0 and is_eager(batch) and not on_mesh and not is_spread(batch)
+
+
+def buckets(batch: Any, most: int | None = None) -> Iterator[tuple[Any, np.ndarray]]:
+    """A concrete batch in pieces of one of a few lengths, up to `most`, and their `fresh` masks.
+
+    The last piece is filled by repeating its last sample. This is all NumPy, so compiles nothing.
+    """
+    total, host = length(batch), map_arrays(np.asarray, batch)
+    size = next((b for b in _BUCKETS if total <= _MOST_CALLS_PER_BUCKET * b), _BUCKETS[-1])
+    size = min(size, most or size, max(BLOCK_ENTRIES // _stored_entries(batch), 1))
+    for first in range(0, total, size):
+        index = np.arange(first, first + size)
+        rows = slice(first, first + size) if first + size <= total else np.minimum(index, total - 1)
+        yield take(host, rows), index < total
+
+
+def by_buckets(function: Callable[[Any, Any], Any], batch: Any, most: int | None = None) -> Any:
+    """`function(batch, None)`, which has a row for each sample, without compiling for each length.
+
+    A concrete batch on one device is worked through as `function(bucket, fresh)`.
+    """
+    total = length(batch)
+    if not has_buckets(batch):
+        return function(batch, None)
+    results, done = None, 0
+    with progress(total, "sample") as bar:
+        for bucket, fresh in buckets(batch, most):
+            part, count = function(bucket, fresh), int(fresh.sum())
+            if is_traced(part):  # the function closes over a traced value
+                return function(batch, None)
+            results = _allocated(part, total) if results is None else results
+            for whole, rows in zip(jax.tree.leaves(results), jax.tree.leaves(part), strict=True):
+                whole[done : done + count] = np.asarray(rows)[:count]
+            done += count
+            bar.update(count)
+    return jax.tree.map(to_device, results)
+
+
+@compiled_rowwise
+def _evaluate(function: Callable, batch: Any) -> Any:
     return map_chunks(function, batch, chunk_rows(footprint(function, batch)))
+
+
+def _allocated(part: Any, total: int) -> Any:
+    """Empty arrays like those of `part`, with `total` rows."""
+    nbytes = sum(array.nbytes // len(array) for array in jax.tree.leaves(part)) * total
+    require_memory(nbytes, f"the results for {total:,} samples", "pass fewer at a time")
+    return jax.tree.map(lambda array: aligned((total, *array.shape[1:]), array.dtype), part)
+
+
+def _dividing_axes(batch: Any) -> tuple[str, ...]:
+    inside = jax.sharding.get_abstract_mesh().manual_axes
+    return row_axes(mesh_of(batch), length(batch)) if is_traced(batch) and not inside else ()
+
+
+def _on_each_device(function: Callable, batch: Any, axes: tuple[str, ...]) -> Any:
+    """`function` of each device's part of `batch`, joined along the leading axis."""
+    leaves, structure = jax.tree.flatten(batch)
+    mapped = structure.flatten_up_to(in_axes(batch))
+    return jax.shard_map(
+        lambda *own: function(structure.unflatten(own)),
+        mesh=mesh_of(batch),
+        in_specs=tuple(PartitionSpec() if a is None else PartitionSpec(axes) for a in mapped),
+        out_specs=PartitionSpec(axes),
+        check_vma=False,
+    )(*leaves)
+
+
+def _stored_entries(batch: Any) -> int:
+    return max(sum(math.prod(array.shape[1:]) for array in _per_sample_arrays(batch)), 1)
 
 
 def _per_sample_arrays(batch: Any) -> list[Array]:

@@ -5,6 +5,7 @@ compiles nothing and also works on constants inside a trace.
 """
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,10 +13,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from sobolevjax.spaces._host_arrays import frozen, row_blocks, to_device
+from sobolevjax.spaces._sharding import first_message, is_global, local_rows, to_host
+
 
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf is being traced by a JAX transformation."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def is_eager(*trees: Any) -> bool:
+    """Whether the leaves are concrete, and no `jit` is recording what is done with them."""
+    return not is_traced(trees) and not is_traced(jax.device_put(0))
 
 
 def require(ok: Any, name: str, cause: str, values: Any = None) -> None:
@@ -23,14 +32,35 @@ def require(ok: Any, name: str, cause: str, values: Any = None) -> None:
 
     A `{}` in `cause` is filled with the entry of `values` at that index.
     """
-    ok = np.asarray(ok)
+    ok = to_host(ok)
     if ok.all():
         return
     index = np.unravel_index(np.argmin(ok), ok.shape)
-    position = f"[{', '.join(map(str, index))}]" if index else ""
     if values is not None:
-        cause = cause.format(f"{np.asarray(values)[index]:.6g}")
-    raise ValueError(f"{name}{position} {cause}")
+        cause = cause.format(f"{to_host(values)[index]:.6g}")
+    error = ValueError(_message(name, index, cause))
+    error.entry = name, index, cause  # type: ignore[attr-defined]
+    raise error
+
+
+def check_rows(check: Callable[[np.ndarray, str], None], array: Any, name: str) -> None:
+    """`check(rows, name)` for blocks of a concrete array, so that it needs little memory.
+
+    Each process checks the rows that it holds, and all raise the first error.
+    """
+    message = ""
+    try:
+        for start, run in local_rows(array):
+            for first, rows in row_blocks(run):
+                offset = start + first
+                check(rows, name)
+    except ValueError as error:
+        if not hasattr(error, "entry"):
+            raise
+        label, index, cause = error.entry
+        message = _message(label, (index[0] + offset, *index[1:]) if index else (), cause)
+    if message := first_message(message) if is_global(array) else message:
+        raise ValueError(message)
 
 
 def as_array(value: Any, name: str) -> Array:
@@ -39,23 +69,33 @@ def as_array(value: Any, name: str) -> Array:
         value = jnp.asarray(value) if is_traced(value) else _as_numpy(value, name)
     if jnp.issubdtype(value.dtype, jnp.complexfloating):
         raise ValueError(f"{name} is complex; pass its real and imaginary parts as real columns")
-    if value.dtype not in (np.float32, np.float64):
-        value = value.astype(jnp.result_type(float))
-    if not is_traced(value):
-        host = np.asarray(value)
-        largest = np.finfo(jax.dtypes.canonicalize_dtype(host.dtype)).max
-        if host.size and not (-largest <= host.min() and host.max() <= largest):
-            require(np.abs(host) <= largest, name, "is {}, which is not a finite float", host)
-    # Inside a trace, jnp.asarray would stage a constant and hide it from later checks.
+    given = value.dtype.type
+    dtype = jax.dtypes.canonicalize_dtype(given if given in (np.float32, np.float64) else float)
+
+    def check(rows: np.ndarray, name: str) -> None:
+        largest = np.finfo(dtype).max
+        if rows.size and not (-largest <= rows.min() and rows.max() <= largest):
+            cause = "is {}, which is not a finite float; drop, fill or rescale such values"
+            require(np.abs(rows) <= largest, name, cause, rows)
+
+    if not is_traced(value) and jnp.issubdtype(given, jnp.floating):
+        check_rows(check, value, name)
+    if not isinstance(value, jax.Array):
+        return to_device(frozen(value, dtype))
     with jax.ensure_compile_time_eval():
-        return jnp.asarray(value)
+        return value if value.dtype == dtype else value.astype(dtype)
 
 
 def as_nonnegative(value: Any, name: str) -> Array:
     """`as_array`, refusing negative entries."""
+
+    def check(rows: np.ndarray, name: str) -> None:
+        if rows.size and rows.min() < 0:
+            require(rows >= 0, name, "is negative ({}); give zero or more", rows)
+
     array = as_array(value, name)
-    if not is_traced(array) and array.size and (host := np.asarray(array)).min() < 0:
-        require(host >= 0, name, "is negative ({})", host)
+    if not is_traced(array):
+        check_rows(check, array, name)
     return array
 
 
@@ -63,7 +103,7 @@ def as_positive(value: Any, name: str) -> Array:
     """`as_array`, refusing entries that are zero or negative."""
     array = as_array(value, name)
     if not is_traced(array):
-        require(np.asarray(array) > 0, name, "must be positive, but is {}", array)
+        require(to_host(array) > 0, name, "must be positive, but is {}", array)
     return array
 
 
@@ -78,9 +118,11 @@ def _as_numpy(value: Any, name: str) -> np.ndarray:
     if np.ma.isMaskedArray(value):
         require(~np.ma.getmaskarray(value), name, "is masked; drop or fill missing values")
     try:
-        array = np.asarray(value)
-        if array.dtype.kind in "fc":
-            return array.astype(array.dtype.newbyteorder("="), copy=False)
-        return array.astype(np.float64)
+        array = value if isinstance(value, np.memmap) else np.asarray(value)
+        return array if array.dtype.kind in "biufc" else array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} is not a rectangular array of numbers: {error}") from None
+
+
+def _message(name: str, index: tuple, cause: str) -> str:
+    return f"{name}[{', '.join(map(str, index))}] {cause}" if index else f"{name} {cause}"

@@ -6,22 +6,42 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import equinox as eqx
 import jax
+import numpy as np
 
+from sobolevjax.spaces._checks import is_traced
+from sobolevjax.spaces._host_arrays import to_device
 from sobolevjax.spaces._numerics import select
+from sobolevjax.spaces._sharding import is_on_cpu, with_automatic_axes
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
-def compiled(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """`eqx.filter_jit`, with matrix products at full precision on accelerators too."""
+def compiled(function: Callable[_P, _R], *, rowwise: bool = False) -> Callable[_P, _R]:
+    """`eqx.filter_jit`, with matrix products at full precision on accelerators too.
+
+    `rowwise` says that every result has a row for each sample, and so can be sharded like them.
+    """
 
     @functools.wraps(function)
     def precise(*args: _P.args, **kwargs: _P.kwargs) -> _R:
         with jax.default_matmul_precision("highest"):
-            return function(*args, **kwargs)
+            return with_automatic_axes(
+                lambda given: function(*given[0], **given[1]), (args, kwargs), rowwise=rowwise
+            )
 
     return cast(Callable[_P, _R], eqx.filter_jit(precise))
+
+
+compiled_rowwise = functools.partial(compiled, rowwise=True)
+
+
+def rearranged(function: Callable, *arguments: Any) -> jax.Array:
+    """A cheap `function` of arrays, in NumPy if they are concrete, so that nothing is compiled."""
+    if is_traced(arguments) or not is_on_cpu(arguments):
+        return function(*arguments)
+    hosts = (np.asarray(a) if isinstance(a, jax.Array) else a for a in arguments)
+    return to_device(function(*hosts))
 
 
 class Module(eqx.Module):

@@ -14,6 +14,15 @@ def require_memory(nbytes: float, what: str, alternative: str) -> None:
         )
 
 
+def require_distances_fit(rows: int, columns: int, bytes_per_pair: int) -> None:
+    """`require_memory` for a matrix of distances."""
+    require_memory(
+        rows * columns * bytes_per_pair,
+        f"the distances between {rows:,} and {columns:,} points",
+        "take a block of rows at a time, as in pairwise(xs[:1000], ys), or use distance",
+    )
+
+
 def _capacity() -> int:
     """The bytes of the default device. A CPU reports none, as it has those of the host."""
     import psutil

@@ -3,7 +3,7 @@
 from typing import Any
 
 
-def progress(total: int, unit: str, *, initial: int = 0) -> Any:
+def progress(total: int | None, unit: str, *, initial: int = 0) -> Any:
     """A tqdm bar that appears after a second, and only on a terminal or in a notebook."""
     from tqdm.auto import tqdm
 

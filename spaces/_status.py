@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from sobolevjax.spaces._checks import is_traced
+from sobolevjax.spaces._sharding import to_host
 
 _T = TypeVar("_T")
 
@@ -26,6 +27,6 @@ def raise_on_failure(result: _T, status: Int[Array, "..."], messages: dict[Statu
     for code, message in messages.items():
         if is_traced(status):
             result = eqx.error_if(result, jnp.any(status == code), message)
-        elif np.any(np.asarray(status) == code):
+        elif np.any(to_host(status) == code):
             raise (ValueError if code is Status.INVALID_INPUT else RuntimeError)(message)
     return result

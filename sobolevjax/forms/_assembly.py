@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from sobolevjax.bases._basis import as_row
@@ -16,7 +17,8 @@ from sobolevjax.forms._stiffness import framed_method, stiffness_method
 from sobolevjax.spaces import Measure, Space
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_array, is_traced
-from sobolevjax.spaces._compile import as_module, compiled
+from sobolevjax.spaces._compile import Module, as_module, compiled, rearranged
+from sobolevjax.spaces._memory import require_memory
 
 
 def assemble(
@@ -58,8 +60,22 @@ def assemble_along(
 
 def design_matrix(basis: Callable, x: Any) -> Float[Array, "N n"]:
     """L with Lⱼᵢ = fᵢ(xⱼ) / √N, so that LᵀL = M (Fornasier and Sodini, Definition 3.3)."""
-    x = _as_batch(x)
-    return _design_matrix(as_module(basis, "basis"), x)
+    x, basis = _as_batch(x), as_module(basis, "basis")
+    count, n = batches.length(x), check_basis(basis, x)
+    require_memory(
+        count * n * _dtype(x).itemsize,
+        f"the design matrix of {count:,} points and {n:,} functions",
+        "assemble and fit never form it, and assemble(...).mass is LᵀL",
+    )
+    return batches.evaluate(_ScaledRow(basis, np.asarray(count**-0.5, _dtype(x))), x)
+
+
+class _ScaledRow(Module):
+    basis: Callable
+    factor: np.ndarray
+
+    def __call__(self, x: Any) -> Float[Array, " n"]:
+        return self.factor * as_row(self.basis(x), self.factor.dtype)
 
 
 def _as_batch(x: Any) -> Any:
@@ -68,17 +84,10 @@ def _as_batch(x: Any) -> Any:
         return tuple(map(_as_batch, x))
     if not isinstance(x, Measure):
         x = as_array(x, "x")
-        x = x[:, None] if x.ndim == 1 else x
+        x = rearranged(lambda a: a[:, None], x) if x.ndim == 1 else x
     if (x.weights if isinstance(x, Measure) else x).ndim < 2 or len(x) == 0:
         raise ValueError("x must be a batch of at least one point")
     return x
-
-
-@compiled
-def _design_matrix(basis: Callable, x: Any) -> Array:
-    check_basis(basis, x)
-    values = batches.evaluate(lambda point: as_row(basis(point), _dtype(x)), x)
-    return values / len(values) ** 0.5
 
 
 @compiled

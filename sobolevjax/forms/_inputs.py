@@ -14,6 +14,7 @@ from sobolevjax.bases._scales import subsample
 from sobolevjax.spaces import Euclidean, Space
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_nonnegative, is_traced, require
+from sobolevjax.spaces._compile import compiled
 
 
 def as_data(space: Space, x: Any, name: str) -> Any:
@@ -50,9 +51,16 @@ def as_weights(weights: Any, count: int) -> Array | None:
     return weights
 
 
-def check_basis(basis: Callable, x: Any) -> None:
-    """Check the value and size of `basis` on the batch `x`. Under `jit`, this is done only once."""
-    require_size(size(basis, batches.take(x, 0)))
+def check_basis(basis: Callable, x: Any) -> int:
+    """The number of functions in `basis`, after checking that they can be used on the batch `x`."""
+    n = _size(basis, batches.map_arrays(lambda a: np.zeros(a.shape[1:], a.dtype), x))
+    require_size(n)
+    return n
+
+
+@compiled
+def _size(basis: Callable, point: Any) -> int:
+    return size(basis, point)
 
 
 def explain_non_finite(space: Space, basis: Callable, **samples: Any) -> None:

@@ -12,9 +12,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from sobolevjax.spaces import _batches as batches
-from sobolevjax.spaces._checks import as_array, is_traced, require
-from sobolevjax.spaces._compile import compiled
+from sobolevjax.spaces._checks import as_array, check_rows, is_eager, is_traced, require
+from sobolevjax.spaces._compile import compiled, compiled_rowwise, rearranged
+from sobolevjax.spaces._memory import require_distances_fit
 from sobolevjax.spaces._numerics import safe_sqrt
+from sobolevjax.spaces._sharding import is_spread, to_host
 from sobolevjax.spaces._space import Space
 from sobolevjax.spaces.manifolds import _geodesics as geodesics
 from sobolevjax.spaces.manifolds._elementary import MOST_UNROLLED
@@ -118,7 +120,9 @@ class Manifold(Space):
 
     def pairwise(self, xs: ArrayLike, ys: ArrayLike | None = None) -> Float[Array, "N M"]:
         xs = self.as_batch(xs, "xs")
-        return _pairwise(self, xs, xs if ys is None else self.as_batch(ys, "ys"))
+        ys = xs if ys is None else self.as_batch(ys, "ys")
+        require_distances_fit(len(xs), len(ys), xs.dtype.itemsize)
+        return _pairwise(self, xs, ys)
 
     def exp(self, x: ArrayLike, v: ArrayLike) -> Array:
         """The point reached in unit time by the geodesic that leaves `x` with velocity `v`."""
@@ -161,7 +165,11 @@ class Manifold(Space):
 
     def as_points(self, x: Any, name: str) -> Array:
         x = self._as_arrays(x, name)
-        if not is_traced(x, self):
+        if is_traced(x, self):
+            return x
+        if self.is_batch(x):
+            check_rows(self.check, x, name)
+        else:
             self.check(np.asarray(x), name)
         return x
 
@@ -170,7 +178,7 @@ class Manifold(Space):
 
     def as_batch(self, x: Any, name: str) -> Array:
         if self.point_shape == (1,) and (x := as_array(x, name)).ndim == 1:
-            x = x[:, None]
+            x = rearranged(lambda a: a[:, None], x)
         return super().as_batch(x, name)
 
     def as_tangents(self, v: Any, x: Array, name: str, outputs: tuple[int, ...] = ()) -> Array:
@@ -217,7 +225,7 @@ class Manifold(Space):
         x = as_array(x, name)
         shape = self.point_shape
         if shape == (1,) and x.ndim < 2 and x.shape != shape:
-            return x[..., None]
+            return rearranged(lambda a: a[..., None], x)
         if shape not in (x.shape, x.shape[1:]):
             raise ValueError(
                 f"{name} has shape {x.shape}, but a point of {type(self).__name__} has shape "
@@ -234,9 +242,9 @@ class Manifold(Space):
 
         def norms(array: Any) -> np.ndarray:
             axes = tuple(range(-len(self.point_shape), 0))
-            return np.sqrt(np.square(np.asarray(array), dtype=np.float64).sum(axis=axes))
+            return np.sqrt(np.square(to_host(array), dtype=np.float64).sum(axis=axes))
 
-        normal, lengths = norms(np.asarray(v) - np.asarray(tangent)), norms(v)
+        normal, lengths = norms(to_host(v) - to_host(tangent)), norms(v)
         # Where a gradient vanishes, only rounding errors are left, and they point anywhere.
         noise = 64 * np.finfo(v.dtype).eps * (norms(x) + lengths.max())
         cause = "is not tangent at its point: its normal part has length {}; remove it with project"
@@ -273,8 +281,20 @@ def _distance(manifold: Manifold, x: Array, y: Array) -> Array:
     return safe_sqrt(manifold.squared_distance(x, y))
 
 
-@compiled
-def _vectorized(function: Callable, manifold: Manifold, *arrays: Array) -> Array:
+def _vectorized(function: Callable, manifold: Manifold, *arrays: Any) -> Array:
+    ndim = len(manifold.point_shape)
+    leads = [array.shape[: array.ndim - ndim] for array in arrays]
+    lead = np.broadcast_shapes(*leads)
+    if not lead or not is_eager(manifold, arrays) or is_spread(arrays):
+        return _broadcast_map(function, manifold, *arrays)
+    shape = manifold.point_shape
+    rows = [np.broadcast_to(array, lead + shape).reshape(-1, *shape) for array in arrays]
+    flat = batches.by_buckets(lambda rows, _: _broadcast_map(function, manifold, *rows), rows)
+    return rearranged(lambda a: a.reshape(lead + a.shape[1:]), flat)
+
+
+@compiled_rowwise
+def _broadcast_map(function: Callable, manifold: Manifold, *arrays: Array) -> Array:
     dtype = jnp.result_type(*arrays)
     broadcast = jnp.broadcast_arrays(*(array.astype(dtype) for array in arrays))
     mapped: Callable = functools.partial(function, manifold)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from operator import getitem
 from typing import Any, Self
 
 import equinox as eqx
@@ -12,6 +13,8 @@ from jaxtyping import Array, ArrayLike, Float
 
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_array, as_nonnegative, as_positive, is_traced, require
+from sobolevjax.spaces._compile import rearranged
+from sobolevjax.spaces._sharding import mesh_of, to_host
 
 
 class Measure(batches.PartlyShared):
@@ -43,7 +46,7 @@ class Measure(batches.PartlyShared):
         image_shape: tuple[int, ...] | None = None,
     ) -> None:
         points = as_array(points, "points")
-        points = points[:, None] if points.ndim == 1 else points
+        points = rearranged(lambda a: a[:, None], points) if points.ndim == 1 else points
         atoms = points.shape[: max(points.ndim - point_ndim, 0)]
         if len(atoms) not in (1, 2) or atoms[-1] == 0:
             raise ValueError(f"points has shape {points.shape}, but must be (m, d) or (N, m, d)")
@@ -57,8 +60,11 @@ class Measure(batches.PartlyShared):
                 f"weight for each of {atoms[-1]} atoms; for matrices as points, give point_ndim=2"
             )
         dtype = jnp.result_type(points, weights)
-        self._points = (points[None] if shared else points).astype(dtype)
-        self.weights = (weights if shared else jnp.broadcast_to(weights, atoms)).astype(dtype)
+        if shared:
+            points = rearranged(lambda a: a[None], points)
+        elif weights.shape != atoms:
+            weights = jnp.broadcast_to(weights, atoms)
+        self._points, self.weights = points.astype(dtype), weights.astype(dtype)
         self.point_ndim = point_ndim
         self.image_shape = None if image_shape is None else tuple(image_shape)
         if (
@@ -87,8 +93,9 @@ class Measure(batches.PartlyShared):
         if spacing.shape not in ((), (2,)):
             raise ValueError(f"spacing must be one number or two, but has shape {spacing.shape}")
         centers = np.indices((height, width)).reshape(2, -1).T + 0.5
-        points = (centers * spacing).astype(images.dtype)
-        return cls(points, images.reshape(*count, height * width), image_shape=(height, width))
+        points = rearranged(lambda spacing: (centers * spacing).astype(images.dtype), spacing)
+        weights = rearranged(lambda a: a.reshape(*count, height * width), images)
+        return cls(points, weights, image_shape=(height, width))
 
     @classmethod
     def from_clouds(
@@ -128,7 +135,7 @@ class Measure(batches.PartlyShared):
     def points(self) -> Array:
         """The atoms: (m, d) for one measure or a shared support, and (N, m, d) otherwise."""
         if self.shares_support:
-            return self._points.squeeze(-2 - self.point_ndim)
+            return rearranged(lambda a: a.squeeze(-2 - self.point_ndim), self._points)
         return self._points
 
     @property
@@ -139,7 +146,7 @@ class Measure(batches.PartlyShared):
     @property
     def mass(self) -> Float[Array, "*N"]:
         """The sum of the weights."""
-        return self.weights.sum(axis=-1)
+        return rearranged(lambda a: a.sum(axis=-1), self.weights)
 
     @property
     def in_axes(self) -> Self:
@@ -151,8 +158,10 @@ class Measure(batches.PartlyShared):
         """μ / μ.mass."""
         mass = self.mass
         if not is_traced(mass):
-            require(np.asarray(mass) > 0, "measure", "has no mass and cannot be normalized")
-        return eqx.tree_at(lambda mu: mu.weights, self, self.weights / mass[..., None])
+            cause = "has no mass and cannot be normalized; drop it, or use HellingerKantorovich"
+            require(to_host(mass) > 0, "measure", cause)
+        weights = rearranged(lambda a, mass: a / mass[..., None], self.weights, mass)
+        return eqx.tree_at(lambda mu: mu.weights, self, weights)
 
     def integrate(self, f: Callable) -> Array:
         """∫ f dμ for a function `f` of one point; for a batch, one row for each measure."""
@@ -163,6 +172,8 @@ class Measure(batches.PartlyShared):
     def map(self, f: Callable) -> Any:
         """`f` of each measure of a batch, stacked."""
         self._require_batch()
+        if mesh_of(self) is not None:
+            return batches.evaluate(f, self)
         return batches.map_chunks(f, self, batches.chunk_rows(batches.footprint(f, self)))
 
     def __len__(self) -> int:
@@ -173,7 +184,7 @@ class Measure(batches.PartlyShared):
         self._require_batch()
         if not is_traced(index) and not isinstance(index, slice):
             index = np.arange(len(self))[index]  # JAX would clamp an index that is out of range
-        return batches.take(self, index)
+        return batches.map_arrays(lambda array: rearranged(getitem, array, index), self)
 
     def __iter__(self) -> Iterator[Self]:
         return (self[j] for j in range(len(self)))
@@ -201,7 +212,7 @@ class MeasureGradient(eqx.Module):
 
     def __getitem__(self, index: Any) -> Self:
         """The gradients at part of a batch."""
-        return batches.take(self, index)
+        return jax.tree.map(lambda array: rearranged(getitem, array, index), self)
 
 
 def _stack(arrays: list[Array], mode: Any) -> Any:

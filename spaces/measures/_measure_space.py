@@ -7,10 +7,9 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from sobolevjax.spaces._checks import as_array, is_traced
+from sobolevjax.spaces._checks import as_array, check_rows, is_traced
 from sobolevjax.spaces._numerics import safe_divide, safe_sqrt
 from sobolevjax.spaces._space import Space
 from sobolevjax.spaces.manifolds._manifold import Manifold
@@ -60,7 +59,7 @@ class MeasureSpace(Space):
             )
         if not is_traced(x, self):
             with jax.ensure_compile_time_eval():
-                self.base.check(np.asarray(x.points), f"{name}.points")
+                check_rows(self.base.check, x.points, f"{name}.points")
                 self.check(x, name)
         return x
 

@@ -1,5 +1,6 @@
 """The result of transport between measures or batches, and its derivatives."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -9,14 +10,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from sobolevjax.spaces import _batches as batches
-from sobolevjax.spaces._compile import compiled
+from sobolevjax.spaces._checks import is_traced
+from sobolevjax.spaces._compile import compiled_rowwise
+from sobolevjax.spaces._memory import require_memory
 from sobolevjax.spaces._status import Status
 from sobolevjax.spaces.measures._measure import Measure, MeasureGradient
 from sobolevjax.spaces.measures._measure_space import MeasureSpace
 from sobolevjax.spaces.transport._problem import Problem
 from sobolevjax.spaces.transport._solution import Solution
-
-_MOST_PLAN_ENTRIES = 2**31
 
 
 class Transport(eqx.Module):
@@ -75,11 +76,12 @@ class Transport(eqx.Module):
     def plan(self) -> Float[Array, "*N m n"]:
         """The coupling γ as a matrix. For Hellinger and HK, `upper` is μ(E) + ν(E) − 2γ(E × E)."""
         f, g = self.potentials
-        if (entries := f.size * g.shape[-1]) > _MOST_PLAN_ENTRIES:
-            raise ValueError(
-                f"the plans would have {entries:.2g} entries; transport fewer pairs at a time, "
-                "or use .gradient, which gives the mean displacement of each atom"
-            )
+        require_memory(
+            f.nbytes * g.shape[-1],
+            f"plans of shape {(*f.shape, g.shape[-1])}",
+            "transport fewer pairs at a time, or use .gradient, which gives the mean displacement "
+            "of each atom",
+        )
         return _for_each_pair(_plan, self)
 
     def __repr__(self) -> str:
@@ -90,15 +92,35 @@ def map_pairs(function: Callable, mus: Measure, nus: Measure, *rest: Any, rows: 
     """`function(mu, nu, *rest)` on single measures and batches, at most `rows` pairs at a time."""
     if not (mus.is_batch or nus.is_batch):
         return function(mus, nus, *rest)
+    mapped, pair = _paired(mus, nus)
+    return batches.map_chunks(lambda row: function(*pair(row[0]), *row[1:]), (mapped, *rest), rows)
+
+
+def pairs_by_buckets(
+    function: Callable,
+    space: MeasureSpace,
+    problem: Problem,
+    mus: Measure,
+    nus: Measure,
+    *rest: Any,
+) -> Any:
+    """`function(space, problem, mus, nus, *rest, fresh)` as in `batches.by_buckets`."""
+    if not (mus.is_batch or nus.is_batch) or is_traced(space, problem, mus, nus):
+        return function(space, problem, mus, nus, *rest, None)
+    mapped, pair = _paired(mus, nus)
+
+    def on_bucket(rows: tuple, fresh: Any) -> Any:
+        return function(space, problem, *pair(rows[0]), *rows[1:], fresh)
+
+    return batches.by_buckets(on_bucket, (mapped, *rest), problem.pairs_per_chunk(mus, nus))
+
+
+def _paired(mus: Measure, nus: Measure) -> tuple[dict[int, Measure], Callable]:
+    """The sides that differ from pair to pair, and a function that completes any rows of them."""
     count = max(len(measure) for measure in (mus, nus) if measure.is_batch)
     measures = [mu[0] if mu.is_batch and len(mu) != count else mu for mu in (mus, nus)]
     mapped = {side: mu for side, mu in enumerate(measures) if mu.is_batch}
-
-    def on_pair(row: tuple) -> Any:
-        own, *others = row
-        return function(own.get(0, measures[0]), own.get(1, measures[1]), *others)
-
-    return batches.map_chunks(on_pair, (mapped, *rest), rows)
+    return mapped, lambda own: (own.get(0, measures[0]), own.get(1, measures[1]))
 
 
 @jax.custom_jvp
@@ -132,23 +154,36 @@ def _once_jvp(primals: tuple, tangents: tuple) -> NoReturn:
     )
 
 
-@compiled
 def _for_each_pair(function: Callable, t: Transport) -> Any:
     if t.cost.ndim > t._ndim:  # t was returned from vmap
         return jax.vmap(lambda row: _for_each_pair(function, row))(t)
-    rows = t._problem.pairs_per_chunk(t._mus, t._nus)
-    return map_pairs(lambda *pair: function(t, *pair), t._mus, t._nus, t._solutions, rows=rows)
+    on_pairs = functools.partial(_on_pairs, function)
+    return pairs_by_buckets(on_pairs, t._space, t._problem, t._mus, t._nus, t._solutions)
 
 
-def _gradient(t: Transport, mu: Measure, nu: Measure, solution: Solution) -> MeasureGradient:
-    t, mu, nu, solution = _once((t, mu, nu, solution))
-    return t._space.gradient(lambda moved: t._problem.envelope(moved, nu, solution), mu)
+@compiled_rowwise
+def _on_pairs(
+    function: Callable,
+    space: MeasureSpace,
+    problem: Problem,
+    mus: Measure,
+    nus: Measure,
+    solutions: Solution,
+    _fresh: Any,
+) -> Any:
+    on_pair = functools.partial(function, space, problem)
+    return map_pairs(on_pair, mus, nus, solutions, rows=problem.pairs_per_chunk(mus, nus))
 
 
-def _second_gradient(t: Transport, mu: Measure, nu: Measure, solution: Solution) -> MeasureGradient:
-    t, mu, nu, solution = _once((t, mu, nu, solution))
-    return t._space.gradient(lambda moved: t._problem.envelope(mu, moved, solution), nu)
+def _gradient(*arguments: Any) -> MeasureGradient:
+    space, problem, mu, nu, solution = _once(arguments)
+    return space.gradient(lambda moved: problem.envelope(moved, nu, solution), mu)
 
 
-def _plan(t: Transport, mu: Measure, nu: Measure, solution: Solution) -> Array:
-    return solution.coupling.dense(*jax.lax.stop_gradient((mu, nu, t._problem.ground)))
+def _second_gradient(*arguments: Any) -> MeasureGradient:
+    space, problem, mu, nu, solution = _once(arguments)
+    return space.gradient(lambda moved: problem.envelope(mu, moved, solution), nu)
+
+
+def _plan(_: MeasureSpace, problem: Problem, mu: Measure, nu: Measure, solution: Solution) -> Array:
+    return solution.coupling.dense(*jax.lax.stop_gradient((mu, nu, problem.ground)))

@@ -10,18 +10,25 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from sobolevjax.spaces import _batches as batches
-from sobolevjax.spaces._checks import as_nonnegative, is_traced, require
-from sobolevjax.spaces._compile import compiled
+from sobolevjax.spaces._checks import as_nonnegative, is_eager, is_traced, require
+from sobolevjax.spaces._compile import compiled, compiled_rowwise
+from sobolevjax.spaces._memory import require_distances_fit
 from sobolevjax.spaces._numerics import safe_sqrt
 from sobolevjax.spaces._progress import progress
 from sobolevjax.spaces._status import Status, raise_on_failure
 from sobolevjax.spaces.measures._measure import Measure
 from sobolevjax.spaces.measures._measure_space import MeasureSpace
-from sobolevjax.spaces.measures._transport import Transport, map_pairs, optimal_cost
+from sobolevjax.spaces.measures._transport import (
+    Transport,
+    map_pairs,
+    optimal_cost,
+    pairs_by_buckets,
+)
 from sobolevjax.spaces.transport._problem import Problem, Solver
 from sobolevjax.spaces.transport._solution import Solution
 
 _PAIRS_PER_UPDATE = 512  # of the progress bar
+_BYTES_PER_PAIR = 40  # for its distance and the lists of its indices
 
 
 class TransportSpace(MeasureSpace):
@@ -54,13 +61,16 @@ class TransportSpace(MeasureSpace):
         """
         mus, nus = self._as_pair(mus=mus, nus=nus)
         problem = self._problem(mus, nus, self.solver if solver is None else as_solver(solver))
-        result = Transport(self, problem, mus, nus, *_solve(self, problem, mus, nus))
+        solved = pairs_by_buckets(_solve, self, problem, mus, nus)
+        result = Transport(self, problem, mus, nus, *solved)
         return raise_on_failure(result, result.status, _messages(problem)) if throw else result
 
     def distance(self, x: Measure, y: Measure) -> Float[Array, "*N"]:
         x, y = self._as_pair(x=x, y=y)
         problem = self._problem(x, y, self.solver)
-        return raise_on_failure(*_distances(self, problem, x, y), _messages(problem))
+        return raise_on_failure(
+            *pairs_by_buckets(_distances, self, problem, x, y), _messages(problem)
+        )
 
     def pairwise(self, xs: Measure, ys: Measure | None = None) -> Float[Array, "N M"]:
         """The distance from each of `xs` to each of `ys`.
@@ -70,6 +80,7 @@ class TransportSpace(MeasureSpace):
         xs = self.as_batch(xs, "xs")
         xs, others = _promoted(xs, xs if ys is None else self.as_batch(ys, "ys"))
         shape = len(xs), len(others)
+        require_distances_fit(*shape, _BYTES_PER_PAIR)
         pairs = np.array(np.triu_indices(len(xs), 1) if ys is None else np.indices(shape))
         pairs = pairs.reshape(2, -1)
         distances = jnp.zeros(shape, xs.weights.dtype)
@@ -89,7 +100,7 @@ class TransportSpace(MeasureSpace):
         def solve(block: Array | np.ndarray) -> Array:
             return raise_on_failure(*_block(self, problem, xs, ys, block), _messages(problem))
 
-        if is_traced(self, xs, ys, jnp.zeros(())):  # under jit, even new arrays are traced
+        if not is_eager(self, xs, ys):
             return jax.lax.map(solve, blocks).ravel()[:total]
         parts = []
         with progress(total, "pair") as bar:
@@ -142,12 +153,14 @@ def _messages(problem: Problem) -> dict[Status, str]:
 def _promoted(mu: Measure, nu: Measure) -> tuple[Measure, Measure]:
     dtype = jnp.result_type(mu.weights, nu.weights)
     with jax.ensure_compile_time_eval():
-        return jax.tree.map(lambda array: array.astype(dtype), (mu, nu))
+        return jax.tree.map(
+            lambda array: array if array.dtype == dtype else array.astype(dtype), (mu, nu)
+        )
 
 
-@compiled
+@compiled_rowwise
 def _solve(
-    space: TransportSpace, problem: Problem, mus: Measure, nus: Measure
+    space: TransportSpace, problem: Problem, mus: Measure, nus: Measure, wanted: Array | None
 ) -> tuple[Array, Solution]:
     fixed = jax.lax.stop_gradient(problem)
 
@@ -155,23 +168,23 @@ def _solve(
         finite = jnp.isfinite(mu.points).all() & jnp.isfinite(mu.mass)
         return finite & (mu.weights >= 0).all() & space._admits(mu.mass)
 
-    def solve(mu: Measure, nu: Measure) -> Solution:
+    def solve(mu: Measure, nu: Measure, wanted: Array | None) -> Solution:
         valid = is_valid(mu) & is_valid(nu)
-        s = fixed.solve(mu, nu, valid)
+        s = fixed.solve(mu, nu, valid if wanted is None else valid & wanted)
         lower, upper = jnp.where(valid, s.lower, 0), jnp.where(valid, s.upper, jnp.inf)
         status = jnp.where(valid, s.status, Status.INVALID_INPUT).astype(jnp.int32)
         return dataclasses.replace(s, lower=lower, upper=upper, status=status)
 
     rows = problem.pairs_per_chunk(mus, nus)
-    solutions = map_pairs(solve, *jax.lax.stop_gradient((mus, nus)), rows=rows)
+    solutions = map_pairs(solve, *jax.lax.stop_gradient((mus, nus)), wanted, rows=rows)
     return optimal_cost(problem, mus, nus, solutions), solutions
 
 
-@compiled
+@compiled_rowwise
 def _distances(
-    space: TransportSpace, problem: Problem, mus: Measure, nus: Measure
+    space: TransportSpace, problem: Problem, mus: Measure, nus: Measure, wanted: Array | None
 ) -> tuple[Array, Array]:
-    cost, solutions = _solve(space, problem, mus, nus)
+    cost, solutions = _solve(space, problem, mus, nus, wanted)
     return safe_sqrt(cost) if space.p == 2 else cost, solutions.status
 
 
@@ -180,4 +193,4 @@ def _block(
     space: TransportSpace, problem: Problem, xs: Measure, ys: Measure, pairs: ArrayLike
 ) -> tuple[Array, Array]:
     rows, columns = jnp.asarray(pairs)
-    return _distances(space, problem, batches.take(xs, rows), batches.take(ys, columns))
+    return _distances(space, problem, batches.take(xs, rows), batches.take(ys, columns), None)

@@ -10,6 +10,7 @@ from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_count, as_positive, require
 from sobolevjax.spaces._compile import compiled
 from sobolevjax.spaces._numerics import safe_sqrt
+from sobolevjax.spaces._sharding import to_host
 from sobolevjax.spaces._status import Status, raise_on_failure
 from sobolevjax.spaces.manifolds._euclidean import Euclidean
 from sobolevjax.spaces.manifolds._manifold import Manifold
@@ -62,7 +63,7 @@ class Wasserstein(TransportSpace):
         return 1.0, None
 
     def check(self, mu: Measure, name: str) -> None:
-        mass = np.asarray(mu.mass)
+        mass = to_host(mu.mass)
         cause = "has mass {}, but Wasserstein space holds probability measures; use .normalized()"
         require(np.abs(mass - 1) <= _MASS_TOLERANCE, name, cause, mass)
 

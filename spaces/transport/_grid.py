@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from sobolevjax.spaces._checks import is_traced
+from sobolevjax.spaces._sharding import is_global
 from sobolevjax.spaces.measures._measure import Measure
 
 _MOST_AXES = 4
@@ -19,7 +20,7 @@ def grid_of(mu: Measure) -> tuple[int, ...] | None:
     Traced points cannot be examined, and may have moved since they were laid out as an image.
     Whatever relies on the answer therefore confirms it with `is_grid` when it runs.
     """
-    if is_traced(mu._points):
+    if is_traced(mu._points) or is_global(mu._points):
         return mu.image_shape
     with jax.ensure_compile_time_eval():
         points = np.asarray(mu.points)

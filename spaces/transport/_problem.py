@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from sobolevjax.spaces._checks import is_traced
+from sobolevjax.spaces._sharding import to_host
 from sobolevjax.spaces._status import Status
 from sobolevjax.spaces.measures._measure import Measure
 from sobolevjax.spaces.transport._costs import ConeCost, GroundCost, PowerCost
@@ -168,4 +169,4 @@ def _most_nonempty_atoms(mu: Measure) -> int:
         weights = jax.lax.stop_gradient(mu.weights)
     if is_traced(weights):
         return weights.shape[-1]
-    return int(np.count_nonzero(np.asarray(weights), axis=-1).max())
+    return int(np.count_nonzero(to_host(weights), axis=-1).max())
