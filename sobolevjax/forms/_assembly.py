@@ -1,6 +1,7 @@
 """From samples to forms."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -11,14 +12,24 @@ from jaxtyping import Array, ArrayLike, Float
 from sobolevjax.bases._basis import as_row
 from sobolevjax.forms._cheeger import Cheeger, as_cheeger, cheeger_frames
 from sobolevjax.forms._forms import Forms
-from sobolevjax.forms._inputs import as_data, as_weights, check_basis, explain_non_finite
+from sobolevjax.forms._inputs import (
+    as_chunk,
+    as_data,
+    as_weights,
+    check_basis,
+    explain_non_finite,
+    require_space,
+)
 from sobolevjax.forms._linalg import block_rows, mirror, symmetric_product
 from sobolevjax.forms._stiffness import framed_method, stiffness_method
+from sobolevjax.forms._streams import is_chunked, read
 from sobolevjax.spaces import Measure, Space
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_array, is_traced
 from sobolevjax.spaces._compile import Module, as_module, compiled, rearranged
+from sobolevjax.spaces._host_arrays import to_device
 from sobolevjax.spaces._memory import require_memory
+from sobolevjax.spaces._sharding import replicated
 
 
 def assemble(
@@ -36,15 +47,32 @@ def assemble(
     Args:
         space: the geometry, which defines Γ.
         basis: any function f from one point to Rⁿ.
-        x: a batch of N points of `space`.
-        weights: (N,), non-negative, for weighted means such as a quadrature rule.
+        x: a batch of N points of `space`, which may be memory-mapped or sharded, or an iterable
+            of batches, which is read once.
+        weights: (N,), non-negative, for weighted means such as a quadrature rule. They too may
+            come in chunks.
         cheeger: True or a `Cheeger`, for the Cheeger energy of the set on which `x` lies.
     """
+    require_space(space)
+    basis, field = as_module(basis, "basis"), as_cheeger(cheeger, space)
+    if is_chunked(space, x) and weights is None and field is None:
+        return _assemble_chunks(space, basis, x)
     x = as_data(space, x, "x")
     weights = as_weights(weights, batches.length(x))
-    basis = as_module(basis, "basis")
-    (frames,) = cheeger_frames(as_cheeger(cheeger, space), space, basis, [x], weights)
+    (frames,) = cheeger_frames(field, space, basis, [x], weights)
     return assemble_along(space, basis, x, weights, frames)
+
+
+def _assemble_chunks(space: Space, basis: Callable, chunks: Iterable) -> Forms:
+    """The forms from one pass that stores nothing. They are pooled in double precision."""
+    total: Any = 0
+    for name, chunk in read(chunks, functools.partial(as_chunk, space), "x"):
+        whole = not batches.has_buckets(chunk)
+        for bucket, fresh in [(chunk, None)] if whole else batches.buckets(chunk):
+            forms, finite = _assemble(space, basis, bucket, fresh, None)
+            _require_finite(finite, space, basis, **{name: chunk})
+            total += jax.tree.map(lambda array: np.asarray(array, float), forms)
+    return jax.tree.map(lambda array: to_device(np.asarray(array, forms.mass.dtype)), total)
 
 
 def assemble_along(
@@ -52,10 +80,14 @@ def assemble_along(
 ) -> Forms:
     """`assemble` for validated arguments, with the field that `frames` give."""
     forms, finite = _assemble(space, basis, x, weights, frames)
-    if not is_traced(finite) and not finite:
-        explain_non_finite(space, basis, x=x)
-        raise ValueError("basis has values whose squares overflow; scale it or its arguments down")
+    _require_finite(finite, space, basis, x=x)
     return forms
+
+
+def _require_finite(finite: Array, space: Space, basis: Callable, **samples: Any) -> None:
+    if not is_traced(finite) and not finite:
+        explain_non_finite(space, basis, **samples)
+        raise ValueError("basis has values whose squares overflow; scale it or its arguments down")
 
 
 def design_matrix(basis: Callable, x: Any) -> Float[Array, "N n"]:
@@ -92,11 +124,11 @@ def _as_batch(x: Any) -> Any:
 
 @compiled
 def _assemble(
-    space: Space, basis: Callable, x: Any, weights: Array | None, frames: Array | None = None
+    space: Space, basis: Callable, x: Any, weights: Any, frames: Array | None
 ) -> tuple[Forms, Array]:
     check_basis(basis, x)
     dtype = _dtype((x, weights))
-    weights = jnp.ones(batches.length(x), dtype) if weights is None else weights
+    weights = jnp.ones(batches.length(x), dtype) if weights is None else weights.astype(dtype)
     total = weights.sum()
     if frames is None:
         method = stiffness_method(space, basis, x)
@@ -111,7 +143,7 @@ def _assemble(
 
     rows = block_rows(max(method.entries, batches.footprint(basis, x)))
     mass, stiffness = map(mirror, batches.sum_chunks(sums, (x, weights, frames), rows))
-    return Forms(mass, stiffness, total), jnp.isfinite(jnp.trace(mass + stiffness))
+    return replicated((Forms(mass, stiffness, total), jnp.isfinite(jnp.trace(mass + stiffness))))
 
 
 def _dtype(tree: Any) -> jnp.dtype:

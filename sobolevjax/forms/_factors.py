@@ -157,6 +157,10 @@ class Roots(Factors):
             root, updates = state
             return jnp.linalg.qr(jnp.vstack([root, rows]), mode="r")[: len(root)], updates + 1
 
+        def merge(states: tuple[Array, Array]) -> tuple[Array, Array]:
+            roots, updates = states
+            return add((roots[0], updates.max()), roots[1:].reshape(-1, roots.shape[2]))
+
         def add_values(state: tuple[Array, Array], block: Any) -> tuple[Array, Array]:
             rows = jnp.hstack([block.rows, block.targets]) - center
             return add(
@@ -171,11 +175,13 @@ class Roots(Factors):
         # Centred behind a column of ones, a large common offset stays out of the rounding errors.
         center = jnp.append(problem.center, problem.label_mean)
         empty = jnp.zeros((n + 1, 1 + n + q), center.dtype)
-        root, updates = fold_values(problem, add_values, (empty, jnp.zeros((), center.dtype)))
+        root, updates = fold_values(
+            problem, add_values, (empty, jnp.zeros((), center.dtype)), merge
+        )
         self.values = root[:, 1:] + root[:, :1] * center
         start = empty[1:, 1:], updates
         self.slopes, self.updates = unless(
-            flat, lambda: fold_slopes(problem, add_slopes, start, thorough=True), start
+            flat, lambda: fold_slopes(problem, add_slopes, start, merge, thorough=True), start
         )
         # Columns of equal norm resolve the most. Unscaled ones give the least-norm minimiser, which
         # matters when neither the samples nor a ridge determine it.

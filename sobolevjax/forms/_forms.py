@@ -2,12 +2,13 @@
 
 from typing import NamedTuple, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from sobolevjax.forms._linalg import gram_noise
-from sobolevjax.spaces._checks import as_array, as_nonnegative
+from sobolevjax.spaces._checks import as_array, as_nonnegative, is_traced
 from sobolevjax.spaces._compile import Module, compiled
 from sobolevjax.spaces._numerics import safe_divide, safe_sqrt
 
@@ -31,7 +32,7 @@ class Forms(Module):
     Attributes:
         mass: (n, n), the mean of fᵢ fₖ over the samples.
         stiffness: (n, n), the mean of Γ(fᵢ, fₖ).
-        weight: the number of samples, or their total weight. `a + b` pools two sets of samples.
+        weight: the number of samples, or their total weight. `a + b` and `sum` pool samples.
     """
 
     mass: Float[Array, "n n"]
@@ -39,6 +40,8 @@ class Forms(Module):
     weight: Float[Array, ""]
 
     def __add__(self, other: Self) -> Self:
+        if not isinstance(other, Forms):
+            return NotImplemented
         if other.mass.shape != self.mass.shape:
             raise ValueError(f"forms of shapes {self.mass.shape} and {other.mass.shape} do not add")
         weight = self.weight + other.weight
@@ -48,6 +51,14 @@ class Forms(Module):
             self.stiffness + share * (other.stiffness - self.stiffness),
             weight,
         )
+
+    def __radd__(self, other: int) -> Self:
+        return self if other == 0 else NotImplemented  # `sum` starts from 0
+
+    def __repr__(self) -> str:
+        if not eqx.is_array(self.weight) or is_traced(self) or self.weight.ndim:
+            return super().__repr__()
+        return f"Forms(n={len(self.mass)}, weight={float(self.weight):.7g}, {self.mass.dtype})"
 
     def solve(self, b: ArrayLike, lam: ArrayLike) -> Float[Array, "..."]:
         """A solution w of (M + λD) w = b (Fornasier and Sodini, equation 3.3), even if singular.

@@ -1,5 +1,6 @@
 """Validation of samples, weights and bases."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,29 +12,55 @@ from jaxtyping import Array
 from sobolevjax.bases._basis import size
 from sobolevjax.bases._indices import require_size
 from sobolevjax.bases._scales import subsample
+from sobolevjax.forms._streams import is_chunked, is_chunked_column, joined
 from sobolevjax.spaces import Euclidean, Space
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_nonnegative, is_traced, require
-from sobolevjax.spaces._compile import compiled
+from sobolevjax.spaces._compile import compiled, rearranged
+from sobolevjax.spaces._sharding import to_host
 
 
 def as_data(space: Space, x: Any, name: str) -> Any:
-    """A non-empty batch of points of `space`."""
+    """A non-empty batch of points of `space`, given whole or in chunks."""
+    require_space(space)
+    if is_chunked(space, x):
+        return joined(x, functools.partial(as_chunk, space), name)
+    batch = as_chunk(space, x, name)
+    if batches.length(batch) == 0:
+        raise ValueError(f"{name} has no points")
+    return batch
+
+
+def require_space(space: Any) -> None:
     if not isinstance(space, Space):
         raise ValueError(
             f"space must be a space, such as spaces.Euclidean(2), but is {space!r:.60}"
         )
+
+
+def as_chunk(space: Space, x: Any, name: str) -> Any:
+    """A batch of points of `space`, which may be empty."""
     batch = space.as_batch(x, name)
-    if batches.length(batch) == 0:
-        raise ValueError(f"{name} has no points")
-    if isinstance(space, Euclidean) and not isinstance(x, jax.Array) and not is_traced(x, batch):
-        _require_resolved(np.asarray(x, float).reshape(batch.shape), batch.dtype, name)
+    converted = not isinstance(x, jax.Array) and not is_traced(x, batch)
+    if isinstance(space, Euclidean) and converted and len(batch):
+        rows = np.asarray(x)[subsample(len(batch), 4096)]
+        _require_resolved(rows.astype(float).reshape(len(rows), -1), batch.dtype, name)
     return batch
+
+
+def as_column(value: Any, count: int, convert: Callable[[Any, str], Array], name: str) -> Array:
+    """`convert(value, name)` for what has a row for each of `count` points, maybe in chunks."""
+    if not is_chunked_column(value, count):
+        return convert(value, name)
+    return joined(value, lambda *chunk: rearranged(_with_rows, convert(*chunk)), name)
+
+
+def _with_rows(array: Any) -> Any:
+    return array.reshape(array.shape or 1)
 
 
 def _require_resolved(x: np.ndarray, dtype: np.dtype, name: str) -> None:
     """Refuse coordinates, such as timestamps, whose differences rounding would wipe out."""
-    x = x[subsample(len(x), 4096)]
     spread, size = np.ptp(x, axis=0), np.abs(x).max(axis=0)
     lost = np.abs(x - x.astype(dtype)).max(axis=0) > spread / 100
     cause = f"varies by only {{}}, too little for {dtype} at its size; subtract its mean"
@@ -43,11 +70,13 @@ def _require_resolved(x: np.ndarray, dtype: np.dtype, name: str) -> None:
 def as_weights(weights: Any, count: int) -> Array | None:
     if weights is None:
         return None
-    weights = as_nonnegative(weights, "weights")
+    weights = as_column(weights, count, as_nonnegative, "weights")
     if weights.shape != (count,):
-        raise ValueError(f"weights has shape {weights.shape}, but x has {count} points")
-    if not is_traced(weights) and not np.asarray(weights).any():
-        raise ValueError("weights are all zero")
+        raise ValueError(
+            f"weights has shape {weights.shape}, but x has {count} points; give one for each"
+        )
+    if not is_traced(weights) and not to_host(weights).any():
+        raise ValueError("weights are all zero; at least one must be positive")
     return weights
 
 

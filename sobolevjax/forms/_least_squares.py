@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from sobolevjax.bases._basis import as_row, intercept
@@ -65,7 +66,7 @@ class LeastSquares(eqx.Module):
         self.intercept = intercept(basis, batches.take(labeled.points, 0))
 
         stride = -(-len(labeled.values) // _PROBE_SAMPLES)
-        probe = batches.take(labeled.points, slice(None, None, stride))
+        probe = batches.take(labeled.points, np.arange(0, len(labeled.values), stride))
         values = batches.map_chunks(self.evaluate, probe, batches.chunk_rows(self.footprint))
         values = jax.lax.stop_gradient(values)
         peaks = jnp.abs(values).max(axis=0)

@@ -41,18 +41,26 @@ def value_rows(problem: LeastSquares, samples: Samples) -> Rows:
 
 
 def fold_values(
-    problem: LeastSquares, add: Callable[[_State, Rows], _State], state: _State
+    problem: LeastSquares,
+    add: Callable[[_State, Rows], _State],
+    state: _State,
+    merge: Callable | None = None,
 ) -> _State:
-    """Fold `add` over L."""
+    """Fold `add` over L. `merge` is that of `fold_chunks`."""
 
     def step(state: _State, samples: Samples, fresh: Array) -> _State:
         return add(state, value_rows(problem, samples.masked(fresh)))
 
-    return batches.fold_chunks(step, state, problem.labeled, block_rows(problem.footprint))
+    return batches.fold_chunks(step, state, problem.labeled, block_rows(problem.footprint), merge)
 
 
 def fold_slopes(
-    problem: LeastSquares, add: Callable[[_State, Rows], _State], state: _State, *, thorough: bool
+    problem: LeastSquares,
+    add: Callable[[_State, Rows], _State],
+    state: _State,
+    merge: Callable | None = None,
+    *,
+    thorough: bool,
 ) -> _State:
     """Fold `add` over the sketch. If `thorough`, it omits no sample, and is J if that is cheap."""
     directions = problem.rank if thorough and is_cheap(problem) else _directions(problem)
@@ -68,7 +76,7 @@ def fold_slopes(
             samples = batches.take(samples, subsample(count, most))
             samples = samples._replace(slope_weights=samples.slope_weights * (count / most))
         labels = jnp.arange(len(samples.slope_weights), dtype=jnp.uint32)
-        state = batches.fold_chunks(step, state, (samples, labels), rows)
+        state = batches.fold_chunks(step, state, (samples, labels), rows, merge)
     return state
 
 

@@ -13,6 +13,7 @@ from sobolevjax.forms._least_squares import Data
 from sobolevjax.regression._selection import choose
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._compile import compiled
+from sobolevjax.spaces._sharding import replicated
 
 _MOST_PILOT_SAMPLES = 8192
 _FUNCTIONS_PER_GRADIENT = 2
@@ -31,7 +32,7 @@ def _default_basis(data: Data, folds: Array | None, tune: bool) -> Callable:
     variants = default_variants(data.space)
     candidates = default_candidates(data.space, samples, n, variants if tune else variants[:1])
     if not tune:
-        return batches.take(candidates, 0)
+        return replicated(batches.take(candidates, 0))
 
     index = subsample(len(data.y), _MOST_PILOT_SAMPLES)
     *labeled, folds = batches.take((data.x, data.y, data.weights, data.gradients, folds), index)
@@ -41,4 +42,4 @@ def _default_basis(data: Data, folds: Array | None, tune: bool) -> Callable:
         flat = data.gradients is None
         return choose(problem, Grams(problem, flat=flat), None, folds, lines=1 if flat else 2).score
 
-    return batches.take(candidates, jnp.argmin(jax.lax.map(error, candidates)))
+    return replicated(batches.take(candidates, jnp.argmin(jax.lax.map(error, candidates))))

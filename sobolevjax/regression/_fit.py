@@ -11,8 +11,9 @@ from jaxtyping import Array, ArrayLike
 from sobolevjax.forms._cheeger import Cheeger, as_cheeger, cheeger_frames
 from sobolevjax.forms._inputs import as_data, as_weights, explain_non_finite
 from sobolevjax.forms._least_squares import Data
+from sobolevjax.forms._streams import is_chunked
 from sobolevjax.regression._default_basis import with_default_basis
-from sobolevjax.regression._inputs import as_folds, as_labels, as_penalties, as_scalar
+from sobolevjax.regression._inputs import as_folds, as_labeled, as_penalties, as_scalar
 from sobolevjax.regression._model import Fit
 from sobolevjax.regression._plan import as_vectors, make_plan
 from sobolevjax.regression._record import record
@@ -21,6 +22,7 @@ from sobolevjax.spaces import Space, Status
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_positive, is_traced
 from sobolevjax.spaces._compile import as_module, compiled
+from sobolevjax.spaces._sharding import replicated
 from sobolevjax.spaces._status import raise_on_failure
 
 _MESSAGES = {
@@ -35,7 +37,7 @@ _MESSAGES = {
 def fit(
     space: Space,
     x: Any,
-    y: ArrayLike,
+    y: Any = None,
     basis: Callable | None = None,
     lam: ArrayLike | None = None,
     ridge: ArrayLike | None = None,
@@ -56,8 +58,10 @@ def fit(
 
     Args:
         space: the geometry, which defines Γ.
-        x: a batch of N points of `space`.
-        y: labels (N,), or (N, q) for vectors.
+        x: a batch of N points of `space`, which may be memory-mapped or sharded. It may also be an
+            iterable of batches, which is read once into a temporary file, as may `y`, `weights`
+            and `unlabeled`.
+        y: labels (N,), or (N, q) for vectors. Without it, `x` yields pairs (points, labels).
         basis: any function from one point to Rⁿ. By default `bases.default`, whose
             shape is cross-validated if `lam` is.
         lam: λ ≥ 0, or a vector of p values that share one assembly. By default it is chosen by
@@ -75,9 +79,8 @@ def fit(
             only the slope along the set on which `x` and `unlabeled` lie.
         throw: whether a failure raises, or is only reported in the result's `status`.
     """
-    x = as_data(space, x, "x")
-    count = batches.length(x)
-    y = as_labels(y, count)
+    x, y = as_labeled(space, x, y)
+    count = len(y)
     weights = as_weights(weights, count)
     lam, ridge = as_penalties(lam, ridge)
     bound = None if bound is None else as_scalar(as_positive(bound, "bound"), "bound")
@@ -90,7 +93,9 @@ def fit(
                 "points where the gradient of f is not given"
             )
         gradients = space.as_tangents(gradients, x, "gradients", y.shape[1:])
-    if unlabeled is not None:
+    if is_chunked(space, unlabeled):
+        unlabeled = as_data(space, unlabeled, "unlabeled")
+    elif unlabeled is not None:
         unlabeled = space.as_batch(unlabeled, "unlabeled")
         unlabeled = unlabeled if batches.length(unlabeled) else None
     data = Data(
@@ -113,7 +118,7 @@ def fit(
         result = dataclasses.replace(result, adapted=basis is None, cheeger=field)
     if not throw:
         return result
-    if not is_traced(result.status) and result.status == Status.INVALID_INPUT:
+    if not is_traced(result.status) and int(result.status) == Status.INVALID_INPUT:
         explain_non_finite(space, data.basis, x=x, unlabeled=unlabeled)
     return raise_on_failure(result, result.status, _MESSAGES)
 
@@ -134,7 +139,7 @@ def _fit(data: Data, lam: Any, ridge: Any, bound: Array | None, folds: Array | N
     if problem.intercept is not None:
         offset = offset.at[:, problem.intercept].set(problem.label_offset)
     shape = (*lam.shape, len(w), *data.y.shape[1:])
-    return Fit(
+    result = Fit(
         space=data.space,
         basis=data.basis,
         lam=lam,
@@ -147,3 +152,4 @@ def _fit(data: Data, lam: Any, ridge: Any, bound: Array | None, folds: Array | N
         _offset=offset.reshape(shape),
         sample=record(data, forms),
     )
+    return replicated(result)

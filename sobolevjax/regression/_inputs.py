@@ -1,17 +1,46 @@
 """Validation of the arguments that only `fit` takes."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
+from sobolevjax.forms._inputs import as_chunk, as_column, as_data, require_space
+from sobolevjax.forms._streams import joined
 from sobolevjax.regression._selection import FOLDS
+from sobolevjax.spaces import Space
+from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_array, as_nonnegative, is_traced, require
+from sobolevjax.spaces._host_arrays import to_device
+from sobolevjax.spaces._sharding import to_host
+
+_NO_LABELS = "y is missing; give it, or let x be an iterable of pairs (points, labels)"
+
+
+def as_labeled(space: Space, x: Any, y: Any) -> tuple[Any, Array]:
+    """The points and their labels. Without `y`, `x` is an iterable of chunks of both."""
+    if y is not None:
+        x = as_data(space, x, "x")
+        return x, as_labels(y, batches.length(x))
+
+    def as_pair(chunk: Any, name: str) -> tuple[Any, Array]:
+        if not isinstance(chunk, tuple | list) or len(chunk) != 2:
+            raise ValueError(_NO_LABELS)
+        points, labels = as_chunk(space, chunk[0], name), as_array(chunk[1], f"labels in {name}")
+        if labels.shape[:1] != (count := batches.length(points),):
+            raise ValueError(f"{name} has {count} points, but labels of shape {labels.shape}")
+        return points, labels
+
+    require_space(space)
+    if not isinstance(x, Iterable):
+        raise ValueError(_NO_LABELS)
+    return joined(x, as_pair, "x")
 
 
 def as_labels(y: Any, count: int) -> Array:
-    y = as_array(y, "y")
+    y = as_column(y, count, as_array, "y")
     if y.shape[:1] != (count,) or y.size == 0:
         raise ValueError(f"y has shape {y.shape}, but must have one row for each of {count} points")
     return y
@@ -40,7 +69,7 @@ def as_penalties(lam: Any, ridge: Any) -> tuple[Array | None, Array | None]:
 
 def as_folds(groups: Any, weights: Array | None, count: int) -> Int[Array, " N"]:
     """The fold of each sample: groups are dealt out in turn, in the order of their labels."""
-    groups = jnp.asarray(groups) if is_traced(groups) else np.asarray(groups)
+    groups = jnp.asarray(groups) if is_traced(groups) else to_host(groups)
     if groups.shape != (count,):
         raise ValueError(f"groups has shape {groups.shape}, but x has {count} points")
     if is_traced(groups):
@@ -50,7 +79,7 @@ def as_folds(groups: Any, weights: Array | None, count: int) -> Int[Array, " N"]
         np.unique(groups.astype(str) if groups.dtype == object else groups, return_inverse=True)[1]
         % FOLDS
     )
-    weighted = folds if weights is None or is_traced(weights) else folds[np.asarray(weights) > 0]
+    weighted = folds if weights is None or is_traced(weights) else folds[to_host(weights) > 0]
     if np.ptp(weighted) == 0:
         raise ValueError("groups must name at least two groups, so that one can be left out")
-    return jnp.asarray(folds)
+    return to_device(folds)

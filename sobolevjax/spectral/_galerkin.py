@@ -58,7 +58,7 @@ def _ritz(
     places = scattered(count, PROBED_ROWS)
     rows = jax.lax.stop_gradient(batches.evaluate(orthogonal, batches.take(x, places))[:, :m])
     repeated = repeats(values[:m], floor) & jnp.isfinite(values[1:m])
-    means = jax.lax.stop_gradient(shares @ batches.evaluate(lambda p: orthogonal(p)[:m], x))
+    means = jax.lax.stop_gradient(_weighted_sum(lambda p: orthogonal(p)[:m], x, shares))
     rotation = jnp.pad(canonical_rotation(repeated, rows, means)[:, :k], ((0, n - m), (0, 0)))
     functions = bases.Composition(bases.Linear(rotation), orthogonal)
     errors = _standard_errors(space, functions, values[:k], x, shares)
@@ -92,4 +92,13 @@ def _standard_errors(
         slopes = (jax.jacrev if len(values) < origin.size else jax.jacfwd)(local)(origin)
         return (jnp.sum(slopes**2, axis=1) - values * functions(point) ** 2) / unit
 
-    return unit * safe_sqrt(shares**2 @ batches.evaluate(influence, x) ** 2)
+    return unit * safe_sqrt(_weighted_sum(lambda p: influence(p) ** 2, x, shares**2))
+
+
+def _weighted_sum(f: Callable, x: Any, weights: Array) -> Array:
+    """Σ weights[j] f(xⱼ), in memory that does not grow with the number of samples."""
+    return batches.sum_chunks(
+        lambda chunk, fresh: (chunk[1] * fresh) @ batches.vmap(f, chunk[0]),
+        (x, weights),
+        batches.chunk_rows(batches.footprint(f, x)),
+    )
