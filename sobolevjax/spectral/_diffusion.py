@@ -24,7 +24,7 @@ def graph_pencil(
     graph, normalized = build_graph(samples, options), options.normalized
     alpha = normalized * (1.0 if by_volume else 0.5) if options.alpha is None else options.alpha
     # The density is the degree over hᵈ, and each end of an edge gives √hᵈ to normalise the kernel.
-    logs = (alpha - 0.5) * dim * np.log(graph.bandwidths) - alpha * np.log(graph.weights @ counts)
+    logs = (alpha - 0.5) * graph.log_balls - alpha * np.log(graph.weights @ counts)
     logs += log_tilt / 2
     factors = counts * np.exp(logs - logs.max())
     mass = factors * (graph.weights @ factors)

@@ -8,9 +8,10 @@ import numpy as np
 from jaxtyping import Float
 
 from sobolevjax.spaces._checks import as_array, as_count, as_positive
-from sobolevjax.spaces.sampled._neighbors import Neighbors
+from sobolevjax.spaces.sampled._neighbors import Neighbors, randomness
 from sobolevjax.spaces.sampled._paths import edge_matrix
 from sobolevjax.spectral._metric import Samples
+from sobolevjax.spectral._shortcuts import on_other_sheets
 
 _MOST_EDGES = 2**27
 _MOST_REMOTE = 2  # the reach of a sample, relative to that of its neighbours
@@ -81,6 +82,7 @@ class Graph(NamedTuple):
 
     weights: Any
     bandwidths: Float[np.ndarray, " n"]
+    log_balls: Float[np.ndarray, " n"]  # the integral of each sample's kernel over the shape
     log_densities: Float[np.ndarray, " n"]  # samples per volume
     neighbors: Neighbors
     time: float | None  # as in `Kernel`, for a given bandwidth and all neighbours
@@ -111,11 +113,16 @@ def build_graph(samples: Samples, options: GraphOptions) -> Graph:
         near = _nearest(samples, count + 1)
     ratios = near.distances / bandwidths[:, None]
     weights = np.where(ratios <= shape.reach, shape.weight(ratios**2), 0)
-    weights = edge_matrix(Neighbors(weights, near.indices), n)
+    if bandwidth is None and neighbors is None:
+        weights[on_other_sheets(near, dim)] = 0
     log_balls = dim * np.log(bandwidths) + shape.log_integral(dim)
+    if bandwidth is None:
+        log_balls += _log_shares_inside(samples, near, weights)
+    weights = edge_matrix(Neighbors(weights, near.indices), n)
     log_densities = np.log(weights @ samples.counts) - log_balls
     time = shape.time(dim) if whole and bandwidth != "auto" else None
-    return Graph(weights.maximum(weights.T.tocsr()), bandwidths, log_densities, near, time)
+    weights = weights.maximum(weights.T.tocsr())
+    return Graph(weights, bandwidths, log_balls, log_densities, near, time)
 
 
 def is_connected(samples: Samples) -> bool:
@@ -161,6 +168,24 @@ def _local_reach(near: Neighbors) -> tuple[Neighbors, Float[np.ndarray, " n"]]:
     distances = near.distances * np.exp(-excess)[:, None]
     reach = np.maximum(distances[:, -1] * (1 + np.minimum(excess, 0.5)), 1.05 * distances[:, 1])
     return Neighbors(distances, near.indices), reach
+
+
+def _log_shares_inside(samples: Samples, near: Neighbors, weights: np.ndarray) -> np.ndarray:
+    """The logarithm of the share of each kernel that a boundary does not cut off.
+
+    Uncorrected, the density would seem low there, and the shape too large by about a bandwidth.
+    The centroid m of the neighbours tells (Berry and Sauer, 2017): exp(−d |m|² / mean r²) is near ½
+    on a flat boundary, and multiplies in a corner.
+    """
+    shares = weights / weights.sum(axis=1, keepdims=True)
+    terms = shares * near.distances**2
+    chance = randomness(near.distances, samples.dim) * np.vecdot(shares, terms) / terms.sum(axis=1)
+    walk = edge_matrix(Neighbors(shares, near.indices), len(shares))
+    offsets = samples.centroid_offsets(walk)
+    # Curvature moves the centroids too, but everywhere.
+    curved = max(np.quantile(walk @ (offsets - chance), 0.1), 0)
+    # The factor makes up, on the boundary, for the threshold that keeps the interior quiet.
+    return -1.2 * samples.dim * np.maximum(offsets - curved - 2 * chance, 0)
 
 
 def _global_reach(near: Neighbors) -> float:

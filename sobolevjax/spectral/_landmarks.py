@@ -22,6 +22,7 @@ class Landmarks(NamedTuple):
 
     points: Float[np.ndarray, "n D"]
     cells: Int[np.ndarray, " N"]
+    averages_noise: bool  # whether the cells are larger than the folds of the shape alone allow
 
 
 def landmarks(search: Search, dim: int, patch: int, k: int, *, denoise: bool) -> Landmarks:
@@ -34,9 +35,10 @@ def landmarks(search: Search, dim: int, patch: int, k: int, *, denoise: bool) ->
     for_noise = _cell_for_noise(search, dim, patch) if denoise else 1
     for_noise = min(for_noise, count / max(4 * k, 8**dim))
     for_speed = count / max(_NODES_PER_PAIR * max(k, 16), _NODES_PER_ROOT * count**0.5)
-    cell = max(for_noise, _cell_for_folds(search, dim, patch, for_speed))
+    for_folds = _cell_for_folds(search, dim, patch, for_speed)
+    cell = max(for_noise, for_folds)
     if cell < 2 and for_noise < 1.3:
-        return Landmarks(points, np.arange(count))
+        return Landmarks(points, np.arange(count), False)
 
     n = round(count / cell)
     candidates = points[scattered(count, _CANDIDATES_PER_NODE * n)]
@@ -49,7 +51,7 @@ def landmarks(search: Search, dim: int, patch: int, k: int, *, denoise: bool) ->
         sizes = np.bincount(cells)
         sums = np.column_stack([np.bincount(cells, column) for column in points.T])
         nodes, cells = sums[sizes > 0] / sizes[sizes > 0, None], (np.cumsum(sizes > 0) - 1)[cells]
-    return Landmarks(nodes, cells)
+    return Landmarks(nodes, cells, for_noise > for_folds)
 
 
 def _cell_for_folds(search: Search, dim: int, patch: int, most: float) -> float:

@@ -42,6 +42,10 @@ class Samples(abc.ABC):
         """The `count` nearest of `points` to each, itself first."""
 
     @abc.abstractmethod
+    def centroid_offsets(self, shares: Any) -> Float[np.ndarray, " n"]:
+        """|mean step|² / mean |step|² from each of `points`, for sparse transition `shares`."""
+
+    @abc.abstractmethod
     def extend(self, values: Float[np.ndarray, "n k"]) -> Callable:
         """A continuous function of any point, with `values` at `points`."""
 
@@ -91,14 +95,27 @@ class _Coordinates(Samples):
             self.dim, self.patch = dimension_and_patch(self.search, dim)
             self.dim = dim or min(self.dim, manifold.dim)
 
+    @property
+    def _isometric(self) -> bool:
+        return self.flat or isinstance(self.manifold, Sphere | FlatTorus | SO)
+
     def nearest(self, count: int) -> Neighbors:
-        if not self.flat and not isinstance(self.manifold, Sphere | FlatTorus | SO):
+        if not self._isometric:
             return _smallest(_blocks(self.manifold, self.points, self.points), count)
         neighbors = self.search.nearest(self.search.points, count)
         if self.flat:
             return neighbors
         columns = [self.manifold.distance(self.points, self.points[j]) for j in neighbors.indices.T]
         return _sorted(np.column_stack(columns).astype(float), neighbors.indices)
+
+    def centroid_offsets(self, shares: Any) -> np.ndarray:
+        if not self._isometric:
+            return _centroid_offsets(_blocks(self.manifold, self.points, self.points), shares)
+        table = self.search.points - self.search.points.mean(axis=0)
+        centroids, norms = shares @ table, np.vecdot(table, table)
+        squares = np.vecdot(centroids - table, centroids - table)
+        variances = shares @ norms - np.vecdot(centroids, centroids)
+        return squares / np.maximum(squares + np.maximum(variances, 0), 1e-300)
 
     def extend(self, values: np.ndarray) -> Callable:
         return Scattered(self.table, values, None if self.flat else self.manifold, self.dim)
@@ -123,12 +140,18 @@ class _Distances(Samples):
         self.dim = dim or growth_dimension(self.nearest(max(min(16, total // 3), 4)).distances)
 
     def nearest(self, count: int) -> Neighbors:
-        if self.matrix is None:
-            return _smallest(_blocks(self.metric, self.points, self.points), count)
-        return _smallest(np.array_split(self.matrix, 1 + self.matrix.size // _BLOCK_ENTRIES), count)
+        return _smallest(self._blocks(), count)
+
+    def centroid_offsets(self, shares: Any) -> np.ndarray:
+        return _centroid_offsets(self._blocks(), shares)
 
     def extend(self, values: np.ndarray) -> Callable:
         return Shepard(self.metric, self.points, values)
+
+    def _blocks(self) -> Any:
+        if self.matrix is None:
+            return _blocks(self.metric, self.points, self.points)
+        return np.array_split(self.matrix, 1 + self.matrix.size // _BLOCK_ENTRIES)
 
 
 def _blocks(metric: Any, xs: Any, ys: Any) -> Any:
@@ -154,6 +177,26 @@ def _smallest(blocks: Any, count: int) -> Neighbors:
     if not np.isfinite(ordered.distances).all():
         raise ValueError("x has distances that are not finite; check the points and the metric")
     return Neighbors(np.maximum(ordered.distances, 0), ordered.indices)
+
+
+def _centroid_offsets(blocks: Any, shares: Any) -> Float[np.ndarray, " n"]:
+    """`Samples.centroid_offsets`, from blocks of rows of the square matrix of distances.
+
+    The variance of the neighbours is half the mean of their squared distances from each other.
+    """
+    n, begin = shares.shape[0], 0
+    indices, weights = shares.indices.reshape(n, -1), shares.data.reshape(n, -1)
+    squares, variances = np.zeros(n), np.zeros(n)
+    for block in map(np.asarray, blocks):
+        end = begin + len(block)
+        own = np.take_along_axis(block, indices[begin:end], axis=1).astype(float)
+        squares[begin:end] = np.vecdot(weights[begin:end], own**2)
+        for column, share in zip(indices.T, weights.T, strict=True):
+            i = np.flatnonzero((column >= begin) & (column < end))
+            others = block[column[i, None] - begin, indices[i]].astype(float)
+            variances[i] += share[i] * np.vecdot(weights[i], others**2) / 2
+        begin = end
+    return np.clip(1 - variances / np.maximum(squares, 1e-300), 0, 1)
 
 
 def _sorted(distances: np.ndarray, indices: np.ndarray) -> Neighbors:

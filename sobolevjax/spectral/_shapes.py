@@ -16,6 +16,7 @@ from sobolevjax.spaces.sampled._triangles import triangle_areas
 from sobolevjax.spectral._elements import Elements
 from sobolevjax.spectral._landmarks import Landmarks, landmarks
 from sobolevjax.spectral._nodal import SAMPLING_SPLIT, Pencil
+from sobolevjax.spectral._shortcuts import SHORT_STEP, are_shortcuts
 from sobolevjax.spectral._triangulation import GOOD, USABLE, Triangulation, triangulate
 
 _MESH_TOLERANCE = 1e-4  # an icosphere splits the seven-fold eigenvalue of the sphere by 6e-4
@@ -69,9 +70,9 @@ def cloud_pencil(cloud: PointCloud, k: int, *, by_volume: bool) -> Pencil | None
     from scipy import sparse
 
     samples, search, dim = np.asarray(cloud.points), distinct_search(cloud.points), cloud.dim
-    nodes, triangulation = _best_triangulation(search, dim, cloud.neighbors, k)
-    if triangulation.quality() < USABLE:
+    if (found := _best_triangulation(search, dim, cloud.neighbors, k)) is None:
         return None
+    nodes, triangulation = found
     used, simplices = np.unique(triangulation.elements.simplices, return_inverse=True)
     if len(used) < k:
         return None
@@ -112,14 +113,26 @@ def cloud_pencil(cloud: PointCloud, k: int, *, by_volume: bool) -> Pencil | None
 
 def _best_triangulation(
     search: Search, dim: int, patch: int, k: int
-) -> tuple[Landmarks, Triangulation]:
+) -> tuple[Landmarks, Triangulation] | None:
     nodes = landmarks(search, dim, patch, k, denoise=True)
-    attempts = [(nodes, triangulate(nodes.points, dim))]
-    if attempts[0][1].quality() < GOOD:  # a thin tube can pass for noise
-        finer = landmarks(search, dim, patch, k, denoise=False)
-        if len(finer.points) > len(nodes.points):
-            attempts.append((finer, triangulate(finer.points, dim)))
-    return max(attempts, key=lambda attempt: attempt[1].quality())
+    triangulation, least = triangulate(nodes.points, dim), USABLE
+    if dim == 2 and nodes.averages_noise and triangulation.quality() > 0:
+        triangulation = _without_bridges(triangulation, search)
+    if nodes.averages_noise and triangulation.quality() < GOOD:  # a thin tube can pass for noise
+        nodes = landmarks(search, dim, patch, k, denoise=False)
+        triangulation, least = triangulate(nodes.points, dim), GOOD
+    return (nodes, triangulation) if triangulation.quality() >= least else None
+
+
+def _without_bridges(triangulation: Triangulation, samples: Search) -> Triangulation:
+    """Drop the triangles between two sheets, which the samples show and coarse nodes do not."""
+    points, triangles, weights = triangulation.elements
+    near = samples.nearest(samples.points, SHORT_STEP + 1)
+    corners = samples.nearest(points, 1).indices[triangles, 0]
+    sides = np.linalg.norm(points[triangles] - points[np.roll(triangles, 1, axis=1)], axis=2)
+    scales = sides + near.distances[corners, -1]
+    kept = ~are_shortcuts(near, corners, np.roll(corners, 1, axis=1), scales).any(axis=1)
+    return triangulation._replace(elements=Elements(points, triangles[kept], weights[kept]))
 
 
 def _reach_boundary(

@@ -33,7 +33,7 @@ def smooth_subspace(space: Space, x: Any, weights: Array | None, k: int) -> Call
             f"k is {k}, too many for the default basis on {count} samples; lower k, give a basis, "
             'or use method="graph"'
         )
-    n = min(max(_LEAST_FUNCTIONS, _FUNCTIONS_PER_PAIR * k), max(count // 2, 2 * k), _MOST_FUNCTIONS)
+    n = min(max(_LEAST_FUNCTIONS, _FUNCTIONS_PER_PAIR * k), max(count // 4, 2 * k), _MOST_FUNCTIONS)
     folds = np.random.default_rng(0).permutation(count)[: count // 2 * 2].reshape(2, -1)
     halves = [_take((x, weights), fold) for fold in folds]
     trials = []

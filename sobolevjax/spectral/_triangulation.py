@@ -14,6 +14,7 @@ from sobolevjax.spaces.sampled._host import map_rows
 from sobolevjax.spaces.sampled._neighbors import Neighbors, nearest_neighbors
 from sobolevjax.spaces.sampled._tangents import local_pca
 from sobolevjax.spectral._elements import Elements
+from sobolevjax.spectral._shortcuts import on_other_sheets
 
 _CANDIDATES, _PLANE_NEIGHBORS = 32, 12
 _STEEPEST_EDGE = 0.4  # the least share of an edge's squared length that is tangential
@@ -64,7 +65,7 @@ def _attempt(points: Float[np.ndarray, "n D"], dim: int, widening: int) -> Trian
     frames = local_pca(points, Neighbors(*(part[:, :plane] for part in neighbors)), dim)[0]
     # Weights that all points share settle the ties of a grid in the same way for all of them.
     handicap = 1e-3 * np.random.default_rng(0).random(n) * neighbors.distances[:, 1] ** 2
-    inlier = _inliers(points, neighbors, frames)
+    inlier, same_sheet = _inliers(points, neighbors, frames), ~on_other_sheets(neighbors, dim)
 
     def propose(rows: slice) -> tuple[np.ndarray, np.ndarray]:
         distances, indices = (part[rows, 1:] for part in neighbors)
@@ -75,6 +76,7 @@ def _attempt(points: Float[np.ndarray, "n D"], dim: int, widening: int) -> Trian
         # An edge that leaves the tangent space at either end jumps to another sheet.
         tangential = np.minimum(np.vecdot(steps, steps), np.vecdot(returns, returns))
         usable = (tangential > _STEEPEST_EDGE * squares) & inlier[indices] & inlier[rows, None]
+        usable &= same_sheet[rows, 1:]
         # The cell is {c : c · pole ≤ ½ for all poles}, so its sides are the corners of their hull.
         poles = np.where(usable[..., None], steps / squares[..., None], 0)
         row, others, outward = _segments(poles[..., 0]) if dim == 1 else _triangles(poles)

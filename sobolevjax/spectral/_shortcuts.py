@@ -1,0 +1,56 @@
+"""Edges that jump to another sheet of a folded shape, told by distances alone.
+
+One such edge ruins the low eigenfunctions of a Swiss roll.
+"""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from sobolevjax.spaces.sampled._neighbors import Neighbors
+from sobolevjax.spaces.sampled._paths import edge_matrix
+
+SHORT_STEP, _ONE_SIDED = 10, 3  # the ranks of neighbours: if mutual, and otherwise
+_SOURCES = 4
+_LONG_WAY = 3
+_MOST_SHARE = 0.2
+
+
+def are_shortcuts(
+    neighbors: Neighbors,
+    starts: Int[np.ndarray, "*E"],
+    ends: Int[np.ndarray, "*E"],
+    scales: Float[np.ndarray, "*E"],
+) -> Bool[np.ndarray, "*E"]:
+    """Whether short steps between `neighbors` join an edge's ends only by a way far over its scale.
+
+    That way is at least the difference of the ways to any third point, and a few remote points
+    show every large fold. None is reported if they are common, as between the lines of a scan.
+    """
+    from scipy.sparse.csgraph import connected_components, dijkstra
+
+    n = len(neighbors.indices)
+
+    def within(rank: int) -> Any:
+        return edge_matrix(Neighbors(*(part[:, 1 : rank + 1] for part in neighbors)), n)
+
+    near, nearest = within(SHORT_STEP), within(_ONE_SIDED)
+    steps = near.minimum(near.T).maximum(nearest.maximum(nearest.T))
+    labels = connected_components(steps, connection="strong")[1]
+    lasts, remoteness = np.cumsum(np.bincount(labels)) - 1, np.full(n, np.inf)
+    found = np.zeros(ends.shape, bool)
+    for _ in range(_SOURCES):
+        ways = dijkstra(steps, indices=np.lexsort([remoteness, labels])[lasts], min_only=True)
+        found |= np.abs(ways[ends] - ways[starts]) > _LONG_WAY * scales
+        remoteness = np.minimum(remoteness, ways)
+    found &= labels[starts] == labels[ends]
+    return found & (found.mean() <= _MOST_SHARE)
+
+
+def on_other_sheets(neighbors: Neighbors, dim: int) -> Bool[np.ndarray, "n k"]:
+    """`are_shortcuts` for the neighbours themselves; but not on a curve, which has random gaps."""
+    distances, indices = neighbors
+    if dim == 1:
+        return np.zeros(indices.shape, bool)
+    return are_shortcuts(neighbors, np.arange(len(indices))[:, None], indices, distances[:, -1:])
