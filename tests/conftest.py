@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
@@ -8,6 +10,14 @@ settings.load_profile("seeded")
 
 # The tests compile hundreds of small programs and run each once.
 jax.config.update("jax_disable_most_optimizations", True)
+
+
+@pytest.fixture(autouse=True)
+def room_for_programs():
+    """Each compiled kernel maps memory, and Linux allows a process 65,530 mappings by default."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
+        jax.clear_caches()
 
 
 @pytest.fixture
