@@ -82,10 +82,11 @@ def add_colorbar(ax: Any, colors: ScalarMappable, label: str | None, **layout: A
         bar.set_label(label, **LITERAL)
 
 
-def add_legend(ax: Any, **layout: Any) -> None:
-    """A legend of all that has a label. matplotlib's own omits labels that start with `_`."""
-    drawn = [*ax.lines, *ax.collections, *ax.patches, *ax.containers]
-    handles = [artist for artist in drawn if not _UNLABELED.fullmatch(artist.get_label() or "")]
+def add_legend(ax: Any, handles: list | None = None, **layout: Any) -> None:
+    """A legend of `handles`, or of all that is labelled. Labels may start with `_`."""
+    if handles is None:
+        drawn = [*ax.lines, *ax.collections, *ax.patches, *ax.containers]
+        handles = [one for one in drawn if not _UNLABELED.fullmatch(one.get_label() or "")]
     if handles:
         legend = ax.legend(handles, ["label"] * len(handles), **layout)
         for text, handle in zip(legend.get_texts(), handles, strict=True):

@@ -42,7 +42,8 @@ def validation_curve(
     if penalties.min() > 0:
         ax.set_xscale("log")
     elif penalties.max() > 0:
-        ax.set_xscale("symlog", linthresh=penalties[penalties > 0].min())
+        decade = np.floor(np.log10(penalties[penalties > 0].min()) + 1e-6)
+        ax.set_xscale("symlog", linthresh=10**decade)
     ax.set(xlabel="ridge" if by_ridge else "λ", ylabel="mean squared error")
     _use_logarithms(ax, errors)
     add_legend(ax)

@@ -22,7 +22,7 @@ from sobolevjax.plot._axes import (
 from sobolevjax.spaces._checks import as_count
 
 _THUMBNAIL_POINTS = 20
-_THUMBNAIL_GAP = 0.09  # of the picture's side
+_THUMBNAIL_PITCH = 1.7  # times their size, which leaves room for the margins and the legend
 _MOST_CLASSES = 20
 
 
@@ -98,11 +98,13 @@ def embedding(
     frames = np.full((count, 4), [0.4, 0.4, 0.4, 1])
     if classes is not None:
         palette = plt.get_cmap("tab10" if len(classes) <= 10 else "tab20")
+        groups = []
         for number, (name, members) in enumerate(classes.items()):
-            ax.scatter(*points[members].T, color=palette(number), label=name, **style)
+            groups.append(ax.scatter(*points[members].T, color=palette(number), **style))
+            groups[-1].set_label(name)
             frames[members] = palette(number)
         size = (30 / style["s"]) ** 0.5
-        add_legend(ax, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, markerscale=size)
+        add_legend(ax, groups, loc="center left", bbox_to_anchor=(1, 0.5), markerscale=size)
     elif values is not None:
         dots = ax.scatter(*points.T, c=values, **style, **color_scale(values, cmap, None))
         if colorbar:
@@ -110,8 +112,9 @@ def embedding(
     else:
         ax.scatter(*points.T, **style)
     if pictures is not None:
-        ax.margins(0.08)
-        for i in _spread(points, thumbnails):
+        sides = ax.bbox.size * 72 / ax.figure.dpi / _THUMBNAIL_POINTS  # in thumbnails
+        ax.margins(*np.minimum(1.6 / sides, 0.5))
+        for i in _spread(points, thumbnails, sides):
             _show_thumbnail(ax, pictures[i], points[i], frames[i])
     return ax
 
@@ -148,17 +151,23 @@ def _as_images(images: Any, count: int, *, solid: bool) -> np.ndarray:
     return images
 
 
-def _spread(points: np.ndarray, most: int) -> list[int]:
-    """Indices of points that lie apart, each the farthest from those before it."""
-    points = points / np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1)
-    gaps, chosen = np.full(len(points), np.inf), []
-    while len(chosen) < most and gaps.max() >= _THUMBNAIL_GAP:
-        chosen.append(int(gaps.argmax()))
-        gaps = np.minimum(gaps, np.abs(points - points[chosen[-1]]).max(axis=1))
+def _spread(points: np.ndarray, most: int, sides: np.ndarray) -> list[int]:
+    """Indices of points that lie apart in a box of `sides`. A random order favours typical ones."""
+    points = sides * points / np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1)
+    free, chosen = np.random.default_rng(0).permutation(len(points)), list[int]()
+    while len(chosen) < most and len(free):
+        chosen.append(free[0])
+        free = free[np.abs(points[free] - points[free[0]]).max(axis=1) >= _THUMBNAIL_PITCH]
     return chosen
 
 
 def _show_thumbnail(ax: Axes, image: np.ndarray, point: np.ndarray, color: Any) -> None:
     box = OffsetImage(image, zoom=_THUMBNAIL_POINTS / max(image.shape[:2]), cmap="gray_r")
     border = {"edgecolor": color, "linewidth": 1}
-    ax.add_artist(AnnotationBbox(box, tuple(point), pad=0.05, bboxprops=border))
+    # Beside its point, a thumbnail does not hide a tight cluster.
+    beside: dict[str, Any] = {
+        "xybox": (4, 4),
+        "boxcoords": "offset points",
+        "box_alignment": (0, 0),
+    }
+    ax.add_artist(AnnotationBbox(box, tuple(point), pad=0.12, bboxprops=border, **beside))
