@@ -13,7 +13,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import PartitionSpec
+from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array
 
 from sobolevjax.spaces._checks import is_eager, is_traced
@@ -63,8 +63,18 @@ def length(batch: Any) -> int:
 
 
 def take(batch: Any, index: Any) -> Any:
-    """The sample, or the smaller batch, at `index`."""
-    return map_arrays(lambda array: array[index], batch)
+    """The sample, or the smaller batch, at `index`: a slice, an integer or integers."""
+    if isinstance(index, slice) or not (axes := _dividing_axes(batch)):
+        return map_arrays(lambda array: array[index], batch)
+
+    def own_rows(device: Array, own: Any) -> list[Array]:
+        """The rows that this device holds, and zeros for the others."""
+        rows = jnp.asarray(index) % length(batch) - length(own) * device
+        held = (rows >= 0) & (rows < length(own))
+        return [jnp.where(held.T, array[rows].T, 0).T for array in _per_sample_arrays(own)]
+
+    parts = iter(_for_each_device(own_rows, batch, axes))
+    return map_arrays(lambda array: next(parts).sum(axis=0).astype(array.dtype), batch)
 
 
 def vmap(function: Callable, *batches: Any) -> Any:
@@ -103,18 +113,19 @@ def fold_chunks(
     On a mesh, each device folds its own samples, all but the first beginning with zeros. `merge`
     turns their stacked results into one, and by default adds them.
     """
-    if axes := _dividing_axes(batch):
+    if not (axes := _dividing_axes(batch)):
+        return _fold(step, start, batch, rows)
 
-        def fold_own(own: Any) -> _Carry:
-            zeros = jax.tree.map(jnp.zeros_like, start)
-            carry = fold_chunks(
-                step, select(jax.lax.axis_index(axes) == 0, start, zeros), own, rows
-            )
-            return jax.tree.map(lambda array: array[None], carry)
+    def fold_own(device: Array, own: Any) -> _Carry:
+        return _fold(
+            step, select(device == 0, start, jax.tree.map(jnp.zeros_like, start)), own, rows
+        )
 
-        stacked = _on_each_device(fold_own, batch, axes)
-        return merge(stacked) if merge else jax.tree.map(lambda a: a.sum(axis=0), stacked)
+    stacked = _for_each_device(fold_own, batch, axes)
+    return merge(stacked) if merge else jax.tree.map(lambda array: array.sum(axis=0), stacked)
 
+
+def _fold(step: Callable, start: _Carry, batch: Any, rows: int) -> _Carry:
     size, count = _split_evenly(length(batch), rows)
     if count == 1:
         return step(start, batch, jnp.ones(size, bool))
@@ -143,8 +154,13 @@ def sum_chunks(term: Callable[[Any, Array], _Carry], batch: Any, rows: int) -> _
 
 def map_chunks(function: Callable, batch: Any, rows: int) -> Any:
     """`function` of each sample, stacked, computed for at most `rows` samples at a time."""
-    if axes := _dividing_axes(batch):
-        return _on_each_device(lambda own: map_chunks(function, own, rows), batch, axes)
+    if not (axes := _dividing_axes(batch)):
+        return _map(function, batch, rows)
+    stacked = _for_each_device(lambda _, own: _map(function, own, rows), batch, axes)
+    return jax.tree.map(lambda array: array.reshape(length(batch), *array.shape[2:]), stacked)
+
+
+def _map(function: Callable, batch: Any, rows: int) -> Any:
     total = length(batch)
     size, count = _split_evenly(total, rows)
     if count <= 1:
@@ -212,6 +228,26 @@ def by_buckets(function: Callable[[Any, Any], Any], batch: Any, most: int | None
     return jax.tree.map(to_device, results)
 
 
+def independently(function: Callable[[Any, Any], Any], shared: Any, batch: Any) -> Any:
+    """`function(shared, batch)`, which has a row for each sample and closes over no array.
+
+    On a mesh, each device runs it on its own rows, without waiting for the others' loops.
+    """
+    if not (axes := _dividing_axes(batch)):
+        return function(shared, batch)
+    arrays, rest = eqx.partition(shared, eqx.is_array)
+    leaves, structure = jax.tree.flatten(batch)
+    mapped = structure.flatten_up_to(in_axes(batch))
+    whole, divided = PartitionSpec(), PartitionSpec(axes)
+    return jax.shard_map(
+        lambda arrays, own: function(eqx.combine(arrays, rest), structure.unflatten(own)),
+        mesh=mesh_of(batch),
+        in_specs=(whole, [whole if axis is None else divided for axis in mapped]),
+        out_specs=divided,
+        check_vma=False,
+    )(arrays, leaves)
+
+
 @compiled_rowwise
 def _evaluate(function: Callable, batch: Any) -> Any:
     return map_chunks(function, batch, chunk_rows(footprint(function, batch)))
@@ -225,21 +261,26 @@ def _allocated(part: Any, total: int) -> Any:
 
 
 def _dividing_axes(batch: Any) -> tuple[str, ...]:
-    inside = jax.sharding.get_abstract_mesh().manual_axes
-    return row_axes(mesh_of(batch), length(batch)) if is_traced(batch) and not inside else ()
+    """The mesh axes among which to divide a batch, unless it is one device's part already."""
+    divisible = is_traced(batch) and not jax.sharding.get_abstract_mesh().manual_axes
+    mesh = mesh_of(batch) if divisible and _per_sample_arrays(batch) else None
+    return () if mesh is None else row_axes(mesh, length(batch))
 
 
-def _on_each_device(function: Callable, batch: Any, axes: tuple[str, ...]) -> Any:
-    """`function` of each device's part of `batch`, joined along the leading axis."""
-    leaves, structure = jax.tree.flatten(batch)
-    mapped = structure.flatten_up_to(in_axes(batch))
-    return jax.shard_map(
-        lambda *own: function(structure.unflatten(own)),
-        mesh=mesh_of(batch),
-        in_specs=tuple(PartitionSpec() if a is None else PartitionSpec(axes) for a in mapped),
-        out_specs=PartitionSpec(axes),
-        check_vma=False,
-    )(*leaves)
+def _for_each_device(function: Callable[[Array, Any], Any], batch: Any, axes: tuple) -> Any:
+    """`function(index of a device, its part of the batch)`, stacked.
+
+    Unlike `shard_map`, this lets `function` close over any array.
+    """
+    mesh: Any = mesh_of(batch)
+    count = math.prod(mesh.shape[axis] for axis in axes)
+
+    def divided(array: Array) -> Array:
+        return jax.lax.with_sharding_constraint(array, NamedSharding(mesh, PartitionSpec(axes)))
+
+    parts = map_arrays(lambda a: divided(a.reshape(count, len(a) // count, *a.shape[1:])), batch)
+    stacked = jax.vmap(function, (0, in_axes(batch)))(divided(jnp.arange(count)), parts)
+    return jax.tree.map(divided, stacked)
 
 
 def _stored_entries(batch: Any) -> int:

@@ -4,7 +4,6 @@ The library's code runs with automatic mesh axes. Loops over samples divide the 
 because the compiler would gather an array in order to slice it.
 """
 
-import math
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -22,14 +21,14 @@ def mesh_of(*trees: Any) -> AbstractMesh | None:
     return next((mesh for mesh in meshes if not mesh.empty), None)
 
 
-def row_axes(mesh: AbstractMesh | None, rows: int) -> tuple[str, ...]:
+def row_axes(mesh: AbstractMesh, rows: int) -> tuple[str, ...]:
     """Automatic axes of `mesh` among whose devices `rows` rows can be divided evenly."""
     axes: list[str] = []
-    if mesh is not None and not mesh.manual_axes:
-        for axis in mesh.auto_axes:
-            if mesh.shape[axis] > 1 and rows % math.prod(mesh.shape[a] for a in [*axes, axis]) == 0:
-                axes.append(axis)
-    return tuple(axes) if rows else ()
+    for axis in mesh.auto_axes:
+        if rows >= mesh.shape[axis] > 1 and rows % mesh.shape[axis] == 0:
+            axes.append(axis)
+            rows //= mesh.shape[axis]
+    return tuple(axes)
 
 
 def replicated(tree: _T) -> _T:

@@ -76,7 +76,7 @@ class LeastSquares(eqx.Module):
         self.center = values.mean(axis=0) / self.unit
 
         labels, weights = jax.lax.stop_gradient((labeled.values, labeled.weights))
-        heaviest = labels[jnp.argmax(weights)]
+        heaviest = batches.take(labels, jnp.argmax(weights))
         mean = heaviest + weights @ (labels - heaviest)
         self.label_offset = jnp.zeros_like(mean) if self.intercept is None else mean
         spread = jnp.where(weights[:, None] > 0, jnp.abs(labels - self.label_offset), 0).max()

@@ -69,7 +69,9 @@ def choose(
         else:
 
             def fold_errors(arguments: tuple[Factors, Array]) -> Array:
-                rows = held._replace(roots=held.roots * (folds[index] == arguments[1]))
+                rows = held._replace(
+                    roots=held.roots * (batches.take(folds, index) == arguments[1])
+                )
                 return _errors(problem, arguments[0], rows, anchor, vary_lam, leave_out=False)
 
             errors = jax.lax.map(fold_errors, (others, jnp.arange(FOLDS))).sum(axis=0)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import is_traced
-from sobolevjax.spaces._compile import compiled_rowwise
+from sobolevjax.spaces._compile import compiled, compiled_rowwise
 from sobolevjax.spaces._memory import require_memory
 from sobolevjax.spaces._status import Status
 from sobolevjax.spaces.measures._measure import Measure, MeasureGradient
@@ -92,11 +92,16 @@ def map_pairs(function: Callable, mus: Measure, nus: Measure, *rest: Any, rows: 
     """`function(mu, nu, *rest)` on single measures and batches, at most `rows` pairs at a time."""
     if not (mus.is_batch or nus.is_batch):
         return function(mus, nus, *rest)
-    mapped, pair = _paired(mus, nus)
-    return batches.map_chunks(lambda row: function(*pair(row[0]), *row[1:]), (mapped, *rest), rows)
+    mapped, single = _paired(mus, nus)
+
+    def on_pair(row: tuple) -> Any:
+        sides = single | row[0]
+        return function(sides[0], sides[1], *row[1:])
+
+    return batches.map_chunks(on_pair, (mapped, *rest), rows)
 
 
-def pairs_by_buckets(
+def over_pairs(
     function: Callable,
     space: MeasureSpace,
     problem: Problem,
@@ -104,23 +109,34 @@ def pairs_by_buckets(
     nus: Measure,
     *rest: Any,
 ) -> Any:
-    """`function(space, problem, mus, nus, *rest, fresh)` as in `batches.by_buckets`."""
-    if not (mus.is_batch or nus.is_batch) or is_traced(space, problem, mus, nus):
+    """`function(space, problem, mus, nus, *rest, fresh)`, by buckets or divided among devices."""
+    if not (mus.is_batch or nus.is_batch):
         return function(space, problem, mus, nus, *rest, None)
-    mapped, pair = _paired(mus, nus)
+    mapped, single = _paired(mus, nus)
+    shared, batch = (function, space, problem, single), (mapped, *rest)
+    if is_traced(shared):
+        return _on_rows(shared, batch, None)
+    return batches.by_buckets(
+        functools.partial(_on_rows, shared), batch, problem.pairs_per_chunk(mus, nus)
+    )
 
-    def on_bucket(rows: tuple, fresh: Any) -> Any:
-        return function(space, problem, *pair(rows[0]), *rows[1:], fresh)
 
-    return batches.by_buckets(on_bucket, (mapped, *rest), problem.pairs_per_chunk(mus, nus))
+@compiled_rowwise
+def _on_rows(shared: tuple, batch: tuple, fresh: Array | None) -> Any:
+    def on_own(shared: tuple, own: tuple) -> Any:
+        (function, space, problem, single), (mapped, *rest) = shared, own
+        sides = single | mapped
+        return function(space, problem, sides[0], sides[1], *rest)
+
+    return batches.independently(on_own, shared, (*batch, fresh))
 
 
-def _paired(mus: Measure, nus: Measure) -> tuple[dict[int, Measure], Callable]:
-    """The sides that differ from pair to pair, and a function that completes any rows of them."""
+def _paired(mus: Measure, nus: Measure) -> tuple[dict[int, Measure], dict[int, Measure]]:
+    """The sides, by number, that differ from pair to pair; and the one that does not, if any."""
     count = max(len(measure) for measure in (mus, nus) if measure.is_batch)
     measures = [mu[0] if mu.is_batch and len(mu) != count else mu for mu in (mus, nus)]
     mapped = {side: mu for side, mu in enumerate(measures) if mu.is_batch}
-    return mapped, lambda own: (own.get(0, measures[0]), own.get(1, measures[1]))
+    return mapped, {side: mu for side, mu in enumerate(measures) if not mu.is_batch}
 
 
 @jax.custom_jvp
@@ -157,11 +173,11 @@ def _once_jvp(primals: tuple, tangents: tuple) -> NoReturn:
 def _for_each_pair(function: Callable, t: Transport) -> Any:
     if t.cost.ndim > t._ndim:  # t was returned from vmap
         return jax.vmap(lambda row: _for_each_pair(function, row))(t)
-    on_pairs = functools.partial(_on_pairs, function)
-    return pairs_by_buckets(on_pairs, t._space, t._problem, t._mus, t._nus, t._solutions)
+    on_pairs = jax.tree_util.Partial(_on_pairs, function)
+    return over_pairs(on_pairs, t._space, t._problem, t._mus, t._nus, t._solutions)
 
 
-@compiled_rowwise
+@compiled
 def _on_pairs(
     function: Callable,
     space: MeasureSpace,

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_nonnegative, is_eager, is_traced, require
-from sobolevjax.spaces._compile import compiled, compiled_rowwise
+from sobolevjax.spaces._compile import compiled
 from sobolevjax.spaces._memory import require_distances_fit
 from sobolevjax.spaces._numerics import safe_sqrt
 from sobolevjax.spaces._progress import progress
@@ -22,7 +22,7 @@ from sobolevjax.spaces.measures._transport import (
     Transport,
     map_pairs,
     optimal_cost,
-    pairs_by_buckets,
+    over_pairs,
 )
 from sobolevjax.spaces.transport._problem import Problem, Solver
 from sobolevjax.spaces.transport._solution import Solution
@@ -61,16 +61,14 @@ class TransportSpace(MeasureSpace):
         """
         mus, nus = self._as_pair(mus=mus, nus=nus)
         problem = self._problem(mus, nus, self.solver if solver is None else as_solver(solver))
-        solved = pairs_by_buckets(_solve, self, problem, mus, nus)
+        solved = over_pairs(_solve, self, problem, mus, nus)
         result = Transport(self, problem, mus, nus, *solved)
         return raise_on_failure(result, result.status, _messages(problem)) if throw else result
 
     def distance(self, x: Measure, y: Measure) -> Float[Array, "*N"]:
         x, y = self._as_pair(x=x, y=y)
         problem = self._problem(x, y, self.solver)
-        return raise_on_failure(
-            *pairs_by_buckets(_distances, self, problem, x, y), _messages(problem)
-        )
+        return raise_on_failure(*over_pairs(_distances, self, problem, x, y), _messages(problem))
 
     def pairwise(self, xs: Measure, ys: Measure | None = None) -> Float[Array, "N M"]:
         """The distance from each of `xs` to each of `ys`.
@@ -158,7 +156,7 @@ def _promoted(mu: Measure, nu: Measure) -> tuple[Measure, Measure]:
         )
 
 
-@compiled_rowwise
+@compiled
 def _solve(
     space: TransportSpace, problem: Problem, mus: Measure, nus: Measure, wanted: Array | None
 ) -> tuple[Array, Solution]:
@@ -180,7 +178,7 @@ def _solve(
     return optimal_cost(problem, mus, nus, solutions), solutions
 
 
-@compiled_rowwise
+@compiled
 def _distances(
     space: TransportSpace, problem: Problem, mus: Measure, nus: Measure, wanted: Array | None
 ) -> tuple[Array, Array]:
@@ -193,4 +191,4 @@ def _block(
     space: TransportSpace, problem: Problem, xs: Measure, ys: Measure, pairs: ArrayLike
 ) -> tuple[Array, Array]:
     rows, columns = jnp.asarray(pairs)
-    return _distances(space, problem, batches.take(xs, rows), batches.take(ys, columns), None)
+    return over_pairs(_distances, space, problem, batches.take(xs, rows), batches.take(ys, columns))

@@ -35,7 +35,8 @@ def assert_rows(actual, expected, **tolerances):
 def divided(function, *arrays):
     """`function(*arrays)` from a program in which no device holds all their rows."""
     program = jax.jit(function).lower(*arrays).compile()
-    assert not re.search(rf"\[(\d+,)*{len(arrays[0])}[,\]]", program.as_text())
+    whole = re.findall(rf".* = \w+\[(?:\d+,)*{len(arrays[0])}[,\]].*", program.as_text())
+    assert not whole, "\n".join(whole)
     return program(*arrays)
 
 
@@ -93,9 +94,27 @@ def sinkhorn():
 
     expected, t = transport(first, second), transport(sharded(first), sharded(second))
     assert_rows(t.cost, expected.cost, rtol=1e-3)
-    assert_rows(t.gradient.horizontal, expected.gradient.horizontal, atol=1e-3)
+    assert_rows(t.plan(), expected.plan(), atol=0.005)
     costs = divided(lambda images: transport(images, second[0]).cost, sharded(first))
     assert_rows(costs, transport(first, second[[0] * 28]).cost, rtol=1e-3)
+
+
+def measures():
+    """Labels and gradients from sharded transport, a fit to them, and its derivative."""
+    space = spaces.HellingerKantorovich(spaces.Euclidean(2))
+    pixels = np.float32(RNG.random((28, 3, 3)) ** 3)
+    basis = spaces.Cylinder(jnp.tanh, bases.Fourier(2, 1))
+
+    def fitted(place):
+        x = spaces.Measure.from_images(place(pixels))
+        t = space.transport(x, spaces.Measure.from_images(np.ones((3, 3)) / 4))
+        energy = jax.grad(lambda lam: sj.fit(space, x, t.cost, basis, lam).energy)(0.1)
+        return sj.fit(space, x, t.cost, basis, 0.1, gradients=t.gradient).coefficients, energy
+
+    with jax.set_mesh(MESH):
+        results = fitted(sharded)
+    for actual, expected in zip(results, fitted(np.asarray), strict=True):
+        assert_allclose(actual, expected, 0.01)
 
 
 if __name__ == "__main__":
