@@ -21,13 +21,14 @@ from sobolevjax.spaces._compile import compiled_rowwise
 from sobolevjax.spaces._host_arrays import BLOCK_ENTRIES, aligned, to_device
 from sobolevjax.spaces._memory import require_memory
 from sobolevjax.spaces._numerics import select
-from sobolevjax.spaces._progress import progress
+from sobolevjax.spaces._progress import progress, progress_of_loop
 from sobolevjax.spaces._sharding import is_spread, local_copy, mesh_of, row_axes
 
 _Carry = TypeVar("_Carry")
 
 _CHUNK_ENTRIES = 2**20  # of the widest intermediate array: small enough to stay in cache
 _MOST_CHUNK_ROWS = 2048
+_MOST_SILENT_SAMPLES = 2**20
 # The lengths for which a function of a batch is compiled. Padding at most doubles the work.
 _BUCKETS, _MOST_CALLS_PER_BUCKET = (8, 64, 512, 4096, 32768, 262144), 4
 
@@ -135,7 +136,13 @@ def _fold(step: Callable, start: _Carry, batch: Any, rows: int) -> _Carry:
         begin = jnp.minimum(first, length(batch) - size)
         return step(carry, _slice(batch, begin, size), begin + jnp.arange(size) >= first), None
 
-    return jax.lax.scan(advance, start, size * jnp.arange(count))[0]
+    def announce(carry: _Carry, first: Array) -> tuple[_Carry, None]:
+        jax.debug.callback(progress_of_loop(length(batch), size, "sample"), first)
+        return advance(carry, first)
+
+    # A callback keeps a program out of the persistent cache, and makes devices wait for the host.
+    is_long = length(batch) > _MOST_SILENT_SAMPLES and mesh_of(batch) is None
+    return jax.lax.scan(announce if is_long else advance, start, size * jnp.arange(count))[0]
 
 
 def sum_chunks(term: Callable[[Any, Array], _Carry], batch: Any, rows: int) -> _Carry:

@@ -6,7 +6,9 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import equinox as eqx
 import jax
+import jaxlib
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 
 from sobolevjax.spaces._checks import is_traced
 from sobolevjax.spaces._host_arrays import to_device
@@ -17,10 +19,13 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
-def compiled(function: Callable[_P, _R], *, rowwise: bool = False) -> Callable[_P, _R]:
+def compiled(
+    function: Callable[_P, _R], *, rowwise: bool = False, **options: Any
+) -> Callable[_P, _R]:
     """`eqx.filter_jit`, with matrix products at full precision on accelerators too.
 
     `rowwise` says that every result has a row for each sample, and so can be sharded like them.
+    `options` are those of `jax.jit`.
     """
 
     @functools.wraps(function)
@@ -30,10 +35,30 @@ def compiled(function: Callable[_P, _R], *, rowwise: bool = False) -> Callable[_
                 lambda given: function(*given[0], **given[1]), (args, kwargs), rowwise=rowwise
             )
 
-    return cast(Callable[_P, _R], eqx.filter_jit(precise))
+    return cast(Callable[_P, _R], eqx.filter_jit(precise, **options))
 
 
 compiled_rowwise = functools.partial(compiled, rowwise=True)
+
+
+def compiled_quickly(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """`compiled`, for a long program that spends its time in dense linear algebra.
+
+    jaxlib 0.10 still has its older generator of CPU code, which takes a third less time on those.
+    """
+    plain = compiled(function)
+    if not jaxlib.__version__.startswith("0.10."):
+        return plain
+    quick = compiled(function, compiler_options={"xla_cpu_use_fusion_emitters": False})
+
+    @functools.wraps(function)
+    def either(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        with jax.core.eval_context():
+            untransformed = get_opaque_trace_state()
+        # Only an outermost program can have options.
+        return (quick if get_opaque_trace_state() == untransformed else plain)(*args, **kwargs)
+
+    return either
 
 
 def rearranged(function: Callable, *arguments: Any) -> jax.Array:

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._describe import describe
 from sobolevjax.spaces._numerics import safe_sqrt
 from sobolevjax.spaces._space import Point, Space, Tangent
 from sobolevjax.spaces.manifolds._manifold import Manifold
@@ -85,6 +86,9 @@ class Product(Space):
     def pairwise(self, xs: Point, ys: Point | None = None) -> Float[Array, "N M"]:
         others = [] if ys is None else [self.as_batch(ys, "ys")]
         return _hypot(self._each("pairwise", self.as_batch(xs, "xs"), *others))
+
+    def __repr__(self) -> str:
+        return f"Product{describe(self.factors)}"
 
     def _each(self, method: str, *arguments: Sequence) -> list:
         """The `method` of each factor, on its entries of `arguments`."""

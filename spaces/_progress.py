@@ -1,5 +1,6 @@
 """The progress bar of long work."""
 
+from collections.abc import Callable
 from typing import Any
 
 
@@ -8,3 +9,17 @@ def progress(total: int | None, unit: str, *, initial: int = 0) -> Any:
     from tqdm.auto import tqdm
 
     return tqdm(total=total, unit=unit, initial=initial, disable=None, leave=False, delay=1)
+
+
+def progress_of_loop(total: int, size: int, unit: str) -> Callable[[Any], None]:
+    """A callback for a compiled loop, to be given where each step of `size` units begins."""
+    bars: list[Any] = []
+
+    def advance(first: Any) -> None:
+        if not bars:
+            bars.append(progress(total, unit))
+        bars[0].update(min(first + size, total) - bars[0].n)
+        if first + size >= total:
+            bars.pop().close()
+
+    return lambda first: advance(int(first))

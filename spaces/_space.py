@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._compile import Module
+from sobolevjax.spaces._describe import describe_fields
 
 Point: TypeAlias = Any  # an array, a Measure, or a tuple of those
 Tangent: TypeAlias = Any
@@ -69,6 +70,9 @@ class Space(Module):
         local, origin = self.localize(f, x)
         narrow = jax.eval_shape(local, origin).size <= origin.size
         return (jax.jacrev if narrow else jax.jacfwd)(local)(origin)
+
+    def __repr__(self) -> str:
+        return describe_fields(self)
 
     def as_point(self, x: Any, name: str) -> Point:
         """`as_points`, refusing a batch."""

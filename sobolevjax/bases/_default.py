@@ -17,7 +17,7 @@ from sobolevjax.bases._scales import subsample
 from sobolevjax.spaces import Cylinder, Euclidean, Manifold, Space
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_count
-from sobolevjax.spaces._compile import compiled
+from sobolevjax.spaces._compile import compiled_quickly
 from sobolevjax.spaces.sampled._sampled import SampledManifold
 
 _MOST_FUNCTIONS, _MOST_FUNCTIONS_IN_LOW_DIMENSION = 1024, 1536
@@ -89,7 +89,7 @@ def default_variants(space: Space) -> list[tuple[int, int]]:
     return [(0, 0), (2, 1), (2, 2), (2, 3)] if has_modes(space) else [(0, 0), (1, 0), (2, 0)]
 
 
-@compiled
+@compiled_quickly
 def _default(space: Space, x: Any, n: int, smoothness: Array) -> Callable:
     return batches.take(default_candidates(space, [x], n, [(smoothness, 0)]), 0)
 

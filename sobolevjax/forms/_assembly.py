@@ -26,7 +26,7 @@ from sobolevjax.forms._streams import is_chunked, read
 from sobolevjax.spaces import Measure, Space
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_array, is_traced
-from sobolevjax.spaces._compile import Module, as_module, compiled, rearranged
+from sobolevjax.spaces._compile import Module, as_module, compiled_quickly, rearranged
 from sobolevjax.spaces._host_arrays import to_device
 from sobolevjax.spaces._memory import require_memory
 from sobolevjax.spaces._sharding import replicated
@@ -122,7 +122,7 @@ def _as_batch(x: Any) -> Any:
     return x
 
 
-@compiled
+@compiled_quickly
 def _assemble(
     space: Space, basis: Callable, x: Any, weights: Any, frames: Array | None
 ) -> tuple[Forms, Array]:

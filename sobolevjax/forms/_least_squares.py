@@ -221,4 +221,4 @@ class Data(NamedTuple):
 
 def _power_of_two(x: Array) -> Array:
     """About `x`, and such that dividing by it rounds nothing."""
-    return jnp.ldexp(jnp.ones_like(x), jnp.frexp(x)[1] - 1)
+    return jax.lax.reduce_precision(0.75 * x, jnp.finfo(x.dtype).nexp, mantissa_bits=0)

@@ -17,7 +17,7 @@ from sobolevjax.forms._inputs import as_data, as_weights
 from sobolevjax.forms._least_squares import Data
 from sobolevjax.spaces import Space
 from sobolevjax.spaces import _batches as batches
-from sobolevjax.spaces._compile import as_module, compiled
+from sobolevjax.spaces._compile import as_module, compiled_quickly
 from sobolevjax.spaces._numerics import safe_divide
 
 
@@ -78,7 +78,7 @@ def coefficients(orthogonal: OrthogonalBasis) -> Float[np.ndarray, "n n"]:
     return whitening @ np.asarray(functions.outer.coefficients, float)
 
 
-@compiled
+@compiled_quickly
 def _whitening(data: Data) -> Array:
     problem = jax.lax.stop_gradient(data).problem()
     factors = Roots(problem)

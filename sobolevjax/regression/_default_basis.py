@@ -12,7 +12,7 @@ from sobolevjax.forms._factors import Grams
 from sobolevjax.forms._least_squares import Data
 from sobolevjax.regression._selection import choose
 from sobolevjax.spaces import _batches as batches
-from sobolevjax.spaces._compile import compiled
+from sobolevjax.spaces._compile import compiled_quickly
 from sobolevjax.spaces._sharding import replicated
 
 _MOST_PILOT_SAMPLES = 8192
@@ -24,7 +24,7 @@ def with_default_basis(data: Data, folds: Array | None, *, tune: bool) -> Data:
     return data._replace(basis=_default_basis(data, folds, tune))
 
 
-@compiled
+@compiled_quickly
 def _default_basis(data: Data, folds: Array | None, tune: bool) -> Callable:
     samples = [x for x in (data.x, data.unlabeled) if x is not None]
     extra = 0 if data.gradients is None else _FUNCTIONS_PER_GRADIENT * len(data.y)

@@ -18,10 +18,12 @@ from sobolevjax.regression._model import Fit
 from sobolevjax.regression._plan import as_vectors, make_plan
 from sobolevjax.regression._record import record
 from sobolevjax.regression._solver import solve
+from sobolevjax.regression._support import shared_support
 from sobolevjax.spaces import Space, Status
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_positive, is_traced
-from sobolevjax.spaces._compile import as_module, compiled
+from sobolevjax.spaces._compile import as_module, compiled_quickly
+from sobolevjax.spaces._memory import require_memory
 from sobolevjax.spaces._sharding import replicated
 from sobolevjax.spaces._status import raise_on_failure
 
@@ -123,9 +125,16 @@ def fit(
     return raise_on_failure(result, result.status, _MESSAGES)
 
 
-@compiled
+@compiled_quickly
 def _fit(data: Data, lam: Any, ridge: Any, bound: Array | None, folds: Array | None) -> Fit:
     problem = data.problem()
+    if lam is not None:
+        n, p = len(problem.unit), max(lam.size, ridge.size)
+        require_memory(
+            p * n * problem.unit.nbytes,
+            f"the factors of {n:,} functions for {p:,} penalties",
+            "give fewer values of lam at a time",
+        )
     choice, preconditioner, forms = make_plan(*jax.lax.stop_gradient((problem, lam, ridge)), folds)
     if choice is not None:
         lam, ridge = choice.lam, choice.ridge if ridge is None else ridge
@@ -151,5 +160,6 @@ def _fit(data: Data, lam: Any, ridge: Any, bound: Array | None, folds: Array | N
         _centered=coefficients.reshape(shape),
         _offset=offset.reshape(shape),
         sample=record(data, forms),
+        _support=shared_support(data.basis, data.x),
     )
     return replicated(result)

@@ -5,15 +5,16 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int
 
 from sobolevjax.forms._cheeger import Cheeger
 from sobolevjax.regression._record import SampleRecord
+from sobolevjax.regression._support import require_support
 from sobolevjax.spaces import Space
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import is_traced
 from sobolevjax.spaces._compile import Module
+from sobolevjax.spaces._describe import describe
 
 
 class Fit(Module):
@@ -48,6 +49,7 @@ class Fit(Module):
     cheeger: Cheeger | None = None
     adapted: bool = eqx.field(static=True, default=False)
     history: Any = None
+    _support: Array | None = None
 
     @property
     def coefficients(self) -> Float[Array, "..."]:
@@ -56,6 +58,7 @@ class Fit(Module):
 
     def __call__(self, x: Any) -> Array:
         x = self.space.as_point(x, "x")
+        require_support(self.basis, self._support, x)
         values = jnp.atleast_1d(jnp.asarray(self.basis(x)))
         value = jnp.tensordot(values, self._centered, (0, self.lam.ndim), precision="highest")
         value += self._offset.sum(axis=self.lam.ndim)
@@ -63,16 +66,14 @@ class Fit(Module):
 
     def predict(self, x: Any) -> Float[Array, "N ..."]:
         """The values at a batch of N points, computed in bounded memory."""
-        return batches.evaluate(self, self.space.as_batch(x, "x"))
+        x = self.space.as_batch(x, "x")
+        require_support(self.basis, self._support, x)
+        return batches.evaluate(self, x)
 
     def __repr__(self) -> str:
         if not eqx.is_array(self.status) or is_traced(self) or self.status.ndim:
             return super().__repr__()
         figures = {name: getattr(self, name) for name in ("lam", "ridge", "energy", "cv_error")}
-        text = ", ".join(
-            f"{name}={np.array2string(np.asarray(value), formatter={'all': '{:.3g}'.format})}"
-            for name, value in figures.items()
-            if value is not None
-        )
+        text = ", ".join(f"{name}={describe(a)}" for name, a in figures.items() if a is not None)
         n = self._centered.shape[self.lam.ndim]
         return f"Fit(on {type(self.space).__name__}, n={n}, {text})"

@@ -253,7 +253,10 @@ class Manifold(Space):
     def _require_paired(self, **arrays: Array) -> None:
         lengths = {name: len(a) for name, a in arrays.items() if self.is_batch(a) and len(a) != 1}
         if len(set(lengths.values())) > 1:
-            raise ValueError(f"batches must be of equal length to be paired, but are {lengths}")
+            raise ValueError(
+                f"batches must be of equal length to be paired, but are {lengths}; "
+                "for all pairs, use pairwise"
+            )
 
     def _broadcast(self, function: Callable, **arrays: Array) -> Array:
         """`function(self, *arrays)` on single points and batches, row by row."""

@@ -14,6 +14,8 @@ from jaxtyping import Array, ArrayLike, Float
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_array, as_nonnegative, as_positive, is_traced, require
 from sobolevjax.spaces._compile import rearranged
+from sobolevjax.spaces._describe import describe
+from sobolevjax.spaces._memory import require_memory
 from sobolevjax.spaces._sharding import mesh_of, to_host
 
 
@@ -120,6 +122,11 @@ class Measure(batches.PartlyShared):
         masses = [as_nonnegative(w, f"weights[{j}]") for j, w in enumerate(weights)]
         matched = [w.shape == cloud.shape[:1] for w, cloud in zip(masses, arrays, strict=True)]
         require(matched, "weights", "does not have one weight for each point of its cloud")
+        require_memory(
+            len(arrays) * max(cloud.nbytes for cloud in arrays),
+            f"{len(arrays):,} clouds padded to the largest",
+            "subsample the largest, or make batches of similar sizes",
+        )
         # Repeating a point keeps the padding on the manifold.
         return cls(_stack(arrays, "edge"), _stack(masses, "constant"), point_ndim=len(shape))
 
@@ -192,7 +199,12 @@ class Measure(batches.PartlyShared):
     def __repr__(self) -> str:
         if not eqx.is_array(self.weights):
             return super().__repr__()
-        return f"Measure(points: {self.points.shape}, weights: {self.weights.shape})"
+        count = "×".join(map(str, self.weights.shape[:-1]))
+        atoms = f"{self.weights.shape[-1]} atoms of shape {self._points.shape[-self.point_ndim :]}"
+        if self.image_shape is not None:
+            atoms = f"{'×'.join(map(str, self.image_shape))} pixels"
+        batch = f"batch of {count}, " if count else ""
+        return f"Measure({batch}{atoms}, mass={describe(self.mass)})"
 
     def _require_batch(self) -> None:
         if not self.is_batch:

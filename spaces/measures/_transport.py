@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import is_traced
 from sobolevjax.spaces._compile import compiled, compiled_rowwise
+from sobolevjax.spaces._describe import describe
 from sobolevjax.spaces._memory import require_memory
 from sobolevjax.spaces._status import Status
 from sobolevjax.spaces.measures._measure import Measure, MeasureGradient
@@ -85,7 +86,8 @@ class Transport(eqx.Module):
         return _for_each_pair(_plan, self)
 
     def __repr__(self) -> str:
-        return f"Transport(cost={self.cost}, lower={self.lower}, upper={self.upper})"
+        figures = (f"{name}={describe(getattr(self, name))}" for name in ("cost", "lower", "upper"))
+        return f"Transport({', '.join(figures)})"
 
 
 def map_pairs(function: Callable, mus: Measure, nus: Measure, *rest: Any, rows: int) -> Any:

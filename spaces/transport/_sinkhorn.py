@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from sobolevjax.spaces._checks import as_count, as_nonnegative
+from sobolevjax.spaces._describe import describe_fields
 from sobolevjax.spaces._numerics import safe_divide, select
 from sobolevjax.spaces.transport._kernels import Costs, Transition
 
@@ -44,6 +45,9 @@ class Sinkhorn(eqx.Module):
         if self.rtol.ndim or self.atol.ndim:
             raise ValueError("rtol and atol must be single numbers")
         self.max_steps = None if max_steps is None else as_count(max_steps, "max_steps")
+
+    def __repr__(self) -> str:
+        return describe_fields(self)
 
 
 class Iterate(NamedTuple):

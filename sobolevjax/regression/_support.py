@@ -1,0 +1,49 @@
+"""The grid of a fit to images, which a basis that reads pixels by position cannot leave."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from sobolevjax.spaces import Cylinder, Measure
+from sobolevjax.spaces._checks import is_traced
+from sobolevjax.spaces._sharding import to_host
+
+
+def shared_support(basis: Callable, x: Any) -> Array | None:
+    """The atoms common to the measures `x`, unless `basis` is known to take any others."""
+    is_shared = isinstance(x, Measure) and x.shares_support
+    return x.points if is_shared and not isinstance(basis, Cylinder) else None
+
+
+def require_support(basis: Callable, support: Array | None, x: Any) -> None:
+    """Refuse concrete measures `x` on other atoms than `support`, if `basis` depends on those."""
+    if support is None or is_traced(basis, support, x):
+        return
+    ours, theirs = np.asarray(support), to_host(x.points)
+    same = theirs.shape[-ours.ndim :] == ours.shape and np.allclose(theirs, ours, 1e-5, 0)
+    if not same and _reads_by_position(basis, ours, x.point_ndim):
+        raise ValueError(
+            f"x is on another grid than the {len(ours)} points of the fit, whose basis reads "
+            "weights by their position; resample x to that grid and spacing, or fit with a basis "
+            "that integrates, such as the default"
+        )
+
+
+def _reads_by_position(basis: Callable, points: np.ndarray, point_ndim: int) -> bool:
+    """Whether `basis` tells two listings of one measure apart, as it does two measures."""
+    weights = np.random.default_rng(0).dirichlet(np.ones(len(points))).astype(points.dtype)
+    order = np.roll(np.arange(len(points)), 1)
+    with jax.ensure_compile_time_eval():
+        listed, relisted, other = (
+            np.asarray(basis(Measure(*atoms, point_ndim=point_ndim)), float)
+            for atoms in [
+                (points, weights),
+                (points[order], weights[order]),
+                (points, weights[order]),
+            ]
+        )
+    rounding = 1e-2 * np.linalg.norm(other - listed) + 1e-5 * np.linalg.norm(listed)
+    return bool(np.linalg.norm(relisted - listed) > rounding)
