@@ -2,6 +2,7 @@ site_name: sobolevjax
 site_description: Learn functions on manifolds and on spaces of measures, in JAX
 site_dir: build/site
 strict: true
+exclude_docs: "*.py\n__pycache__/"
 
 nav:
   - Getting started: index.md
@@ -80,6 +81,7 @@ plugins:
         python:
           paths: [.]
           options:
+            extensions: [docs/api/shared_entries.py]
             filters: public
             members_order: source
             docstring_section_style: list

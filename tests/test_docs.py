@@ -18,7 +18,7 @@ PAGES = {
     for page in [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 }
 CHECKED_FURTHER = {"README.md", "docs/spaces.md"}
-QUICK = {"docs/estimators.md", "docs/plots.md"}
+QUICK = {"docs/plots.md"}
 
 
 @pytest.fixture(autouse=True)

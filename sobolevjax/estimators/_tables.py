@@ -41,6 +41,8 @@ def as_points(space: Any, samples: Any, image_shape: Any) -> Any:
         if np.shape(image_shape) != (2,):
             raise ValueError(f"image_shape must be (height, width), but is {image_shape!r}")
         image_shape = tuple(as_count(side, "image_shape") for side in image_shape)
+        if samples.ndim > 2 and samples.shape[1:] != image_shape:
+            raise ValueError(f"X has shape {samples.shape}, but image_shape is {image_shape}")
     elif samples.ndim == 3:
         image_shape = samples.shape[1:]
     table = samples.reshape(len(samples), -1)

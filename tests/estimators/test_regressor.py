@@ -96,6 +96,7 @@ def test_the_default_basis_on_flattened_rotations_survives_pickling():
         ({"space": WASSERSTEIN}, PIXELS, "image_shape is missing"),
         ({"space": WASSERSTEIN}, IMAGES, r"X\[0\] has mass 294.*Normalizer"),
         ({"space": spaces.Hellinger(PLANE)}, -IMAGES, r"X\[0, 0, 2\] is negative"),
+        ({"space": WASSERSTEIN, "image_shape": (4, 16)}, IMAGES, r"image_shape is \(4, 16\)"),
         ({"space": "sphere"}, PIXELS, "space must be a space"),
         ({}, spaces.Measure.from_images(IMAGES), "X holds measures"),
         ({"lam": [0.1, 1]}, PIXELS, "lam must be one number"),
