@@ -5,18 +5,15 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
-from tqdm.auto import tqdm
 
 import sobolevjax as sj
 from sobolevjax import spaces
 
-_SOLVES, _SOLVES_PER_STEP = 512, 64
+_SOLVES = 256
 
 
 def main() -> None:
@@ -32,23 +29,20 @@ def main() -> None:
     reference, train, test = digits[0], digits[order[:_SOLVES]], digits[order[_SOLVES:]]
     space = spaces.Wasserstein(spaces.Euclidean(2))
 
-    print(f"Solving {_SOLVES} transport problems from scikit-learn's 8×8 digits to a zero")
-    labels = []
-    for begin in tqdm(range(0, _SOLVES, _SOLVES_PER_STEP), unit_scale=_SOLVES_PER_STEP):
-        t = space.transport(train[begin : begin + _SOLVES_PER_STEP], reference)
-        labels.append((t.cost, t.gradient))
-    costs, gradients = jax.tree.map(lambda *parts: jnp.concatenate(parts), *labels)
-
-    print("Compiling, and fitting W₂² to their values and gradients", flush=True)
-    fit = sj.fit(space, train, costs, gradients=gradients)
-    print(fit)
+    print(
+        f"Learning W₂² from scikit-learn's 8×8 digits to a zero, with {_SOLVES} solves", flush=True
+    )
+    model = sj.surrogate.train(space, train, reference=reference, solves=_SOLVES)
+    print(model, flush=True)
 
     exact, exact_seconds = _timed(lambda: space.transport(test, reference).cost)
-    learned, learned_seconds = _timed(lambda: fit.predict(test))
+    learned, learned_seconds = _timed(lambda: model.cost(test))
+    low, high = model.interval(test)
     error = np.mean(np.abs(learned / exact - 1))
     print(f"Mean relative error of W₂² on {len(test)} held-out digits: {error:.2%}")
+    print(f"The 95% intervals cover {np.mean((low <= exact) & (exact <= high)):.1%} of them")
     print(
-        f"Exact solver {exact_seconds * 1e3:.1f} ms, prediction {learned_seconds * 1e3:.1f} ms: "
+        f"Exact solver {exact_seconds * 1e3:.1f} ms, surrogate {learned_seconds * 1e3:.1f} ms: "
         f"a speed-up of {exact_seconds / learned_seconds:.0f}×"
     )
     _figure(images[0], images[order[_SOLVES:]], exact, learned).savefig(path, dpi=150)
@@ -70,7 +64,7 @@ def _figure(
 ) -> Figure:
     figure = Figure(figsize=(6, 6.6), layout="constrained")
     axes = figure.subplot_mosaic("abcdef;SSSSSS", height_ratios=(1, 5.5))
-    exact, learned = np.sqrt(exact), np.sqrt(np.maximum(learned, 0))
+    exact, learned = np.sqrt(exact), np.sqrt(learned)
     shown = np.argsort(learned)[np.linspace(0, len(learned) - 1, 5).astype(int)]
     titles = ["reference", *(f"W₂ ≈ {distance:.3f}" for distance in learned[shown])]
     for name, image, title in zip("abcdef", [reference, *images[shown]], titles, strict=True):

@@ -10,7 +10,7 @@ import numpy as np
 
 from sobolevjax.spaces._checks import is_traced
 from sobolevjax.spaces._compile import Function, as_module
-from sobolevjax.storage._names import classes, functions, is_built_in
+from sobolevjax.storage._names import built_in_classes, functions, is_built_in
 
 _SEQUENCES = {"tuple": tuple, "list": list}
 
@@ -76,7 +76,8 @@ class Decoder:
     """Rebuilds objects without calling their constructors, taking users' code from `like`."""
 
     def __init__(self, arrays: dict[str, np.ndarray], like: Any) -> None:
-        self._arrays, self._classes = arrays, classes()
+        self._arrays = arrays
+        self._classes = {cls.__name__: cls for cls in built_in_classes()}
         template = Encoder()
         template.encode(like)
         self._own_parts = template.own_parts

@@ -17,14 +17,12 @@ def is_built_in(cls: type) -> bool:
     return issubclass(cls, eqx.Module) and cls.__module__.startswith("sobolevjax.")
 
 
-def classes() -> dict[str, type]:
-    """The library's modules by their bare names, so that moving one changes no file."""
-
-    def descendants(cls: type) -> Iterator[type]:
-        for child in cls.__subclasses__():
-            yield from (child, *descendants(child))
-
-    return {cls.__name__: cls for cls in descendants(eqx.Module) if is_built_in(cls)}
+def built_in_classes(root: type = eqx.Module) -> Iterator[type]:
+    """The library's modules. Files know them by their bare names, so moving one changes no file."""
+    for child in root.__subclasses__():
+        if is_built_in(child):
+            yield child
+        yield from built_in_classes(child)
 
 
 @functools.cache

@@ -21,7 +21,7 @@ from sobolevjax.surrogate._dual import mass_terms
 from sobolevjax.surrogate._inputs import rows_of
 from sobolevjax.surrogate._quantiles import Quantiles, Summary
 
-_WIDTH, _DEPTH = 256, 2
+_DEPTH = 2
 _AXES, _BENDS = 128, 64
 _GAIN = 0.1  # of the network's outputs, in spreads of the quantiles
 _PILOT_PAIRS = 2048
@@ -92,6 +92,7 @@ class MeasureEmbedding(Module):
         measures: Measure,
         pairs: np.ndarray,
         squares: np.ndarray,
+        width: int,
         key: PRNGKeyArray,
     ) -> Self:
         """Scaled to a batch, in which `pairs` (P, 2) have the squared distances `squares`."""
@@ -114,8 +115,8 @@ class MeasureEmbedding(Module):
         k = axes.shape[1]
         # Logarithms that hardly vary in training must not be magnified.
         spreads = np.r_[np.full(k, (spread or 1) / k**0.5), inputs[:, k:].std(axis=0) + 0.05]
-        network = ResidualNetwork(k + 2, width=_WIDTH, depth=_DEPTH, key=key)
-        head = generator(key, 5).normal(0, 0.02 / _WIDTH**0.5, (_WIDTH, k + _BENDS))
+        network = ResidualNetwork(k + 2, width=width, depth=_DEPTH, key=key)
+        head = generator(key, 5).normal(0, 0.02 / width**0.5, (width, k + _BENDS))
         trained = jax.tree.map(lambda a: jax.device_put(np.asarray(a, dtype)), (network, head))
         return cls(Frozen(chart), standardizer(inputs, 1 / spreads), *trained)
 
@@ -124,14 +125,7 @@ class MeasureEmbedding(Module):
         return self.chart.function.space
 
     def __call__(self, mu: Measure) -> Code:
-        return self._code(self.chart.function.quantiles(mu), _crowding(mu))
-
-    def localize(self, mu: Measure) -> tuple[Callable, Array]:
-        """`space.localize(self, mu)`, by matrix products on a shared support."""
-        local, origin = self.chart.function.quantiles.localize(self.space, mu)
-        return lambda z: self._code(local(z), _crowding(mu)), origin
-
-    def _code(self, summary: Summary, crowding: Array) -> Code:
+        summary, crowding = self.chart.function.quantiles(mu), _crowding(mu)
         place, unit, inputs = self.chart.function(summary, crowding)
         shift, bend = jnp.split(
             unit * (self.network(self.scaling(inputs)) @ self.head), [len(place)]

@@ -75,10 +75,10 @@ class MaxAffine(Estimator):
         values = untrained = self._functionals(dual, mu)
         if self.moments and self.scaling and self.corrections is not None:
             values += _correction(self.corrections, self.scaling(self.moments.integrals(mu)))
-        return jnp.maximum(values.max(), untrained.max())
+        return jnp.maximum(_largest(values), _largest(untrained))
 
     def lower_bound(self, dual: Dual, mu: Measure) -> Float[Array, ""]:
-        return self._functionals(dual, mu, certain=True).max()
+        return _largest(self._functionals(dual, mu, certain=True))
 
     def width(self, dual: Dual, mus: Measure) -> int:
         return len(self.codes) * (1 if mus.shares_support else mus.weights.shape[1])
@@ -99,11 +99,16 @@ def _functional_table(estimator: MaxAffine, dual: Dual, mus: Measure) -> Float[A
     return batches.map_chunks(lambda mu: estimator._functionals(dual, mu), mus, rows)
 
 
+def _largest(values: Float[Array, " K"]) -> Float[Array, ""]:
+    # The derivative of `max` looks for equal entries, and is NaN if a fused copy rounds otherwise.
+    return values[jnp.argmax(values)]
+
+
 def _correction(corrections: Array, inputs: Array) -> Float[Array, "*N K"]:
     return inputs @ corrections[1:] / len(corrections) ** 0.5 + corrections[0]
 
 
 def _loss(corrections: Array, data: tuple, rows: Array, key: PRNGKeyArray) -> Array:
     inputs, values, costs = batches.take(data, rows)
-    estimates = jnp.max(values + _correction(corrections, inputs), axis=1)
+    estimates = jax.vmap(_largest)(values + _correction(corrections, inputs))
     return jnp.mean(jnp.abs(estimates - costs) / (costs + 0.01))

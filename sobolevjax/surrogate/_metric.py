@@ -13,13 +13,13 @@ from sobolevjax.spaces import Measure, Wasserstein
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_count, is_traced
 from sobolevjax.spaces._compile import Module, compiled
+from sobolevjax.spaces._memory import require_distances_fit
 from sobolevjax.spaces._numerics import safe_sqrt
 from sobolevjax.spaces.measures._transport_space import TransportSpace
 from sobolevjax.surrogate._embedding import Code, MeasureEmbedding, squared_distance
 from sobolevjax.surrogate._inputs import as_queries
 from sobolevjax.surrogate._neighbors import reranked
 
-_MOST_MATRIX_ENTRIES = 2**31
 _BLOCK_ENTRIES = 2**22  # of the distances that `neighbors` holds at a time
 
 
@@ -58,11 +58,7 @@ class Metric(Module):
         """The `distance` from each of `mus` to each of `nus`, by two matrix products."""
         mus = self.space.as_batch(mus, "mus")
         nus = None if nus is None else self.space.as_batch(nus, "nus")
-        if (entries := len(mus) * len(mus if nus is None else nus)) > _MOST_MATRIX_ENTRIES:
-            raise ValueError(
-                f"the matrix would have {entries:.2g} entries; ask for it in blocks of rows, "
-                "or use neighbors"
-            )
+        require_distances_fit(len(mus), len(mus if nus is None else nus), mus.weights.itemsize)
         first = self._codes(mus, "mus")
         return _matrix(self.space, first, first if nus is None else self._codes(nus, "nus"))
 
@@ -118,7 +114,10 @@ class Metric(Module):
         return f"Metric(on {space}, solves={self.solves}, error={float(self.error):.2%})"
 
     def _codes(self, mus: Measure, name: str) -> Code:
-        return _codes(self._embedding, as_queries(self.space, self._grid, mus, name))
+        mus = as_queries(self.space, self._grid, mus, name)
+        if mus.is_batch:
+            return batches.evaluate(self._embedding, mus)
+        return _code(self._embedding, mus)
 
     def _row_by_row(self, mus: Measure, nus: Measure, *, squared: bool) -> Array:
         mus, nus = self.space._as_pair(mus=mus, nus=nus)
@@ -126,8 +125,8 @@ class Metric(Module):
 
 
 @compiled
-def _codes(embedding: MeasureEmbedding, mus: Measure) -> Code:
-    return batches.evaluate(embedding, mus) if mus.is_batch else embedding(mus)
+def _code(embedding: MeasureEmbedding, mu: Measure) -> Code:
+    return embedding(mu)
 
 
 @compiled

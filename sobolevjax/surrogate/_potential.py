@@ -15,7 +15,7 @@ from sobolevjax.spaces import Measure
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._compile import compiled
 from sobolevjax.surrogate._dual import Dual
-from sobolevjax.surrogate._estimator import Estimator, Examples
+from sobolevjax.surrogate._estimator import BUCKET, Estimator, Examples
 from sobolevjax.surrogate._kernel_ridge import KernelRidge
 from sobolevjax.surrogate._quantiles import Quantiles
 
@@ -41,7 +41,9 @@ class PredictedPotential(Estimator):
         """The estimator, and its estimate for each example when that is left out."""
         measures, costs, codes = examples
         quantiles = Quantiles.for_measures(dual.space.base, measures)
-        table = np.asarray(_feature_table(quantiles, measures))
+        table = np.asarray(
+            batches.by_buckets(lambda mus, _: _feature_table(quantiles, mus), measures, BUCKET)
+        )
         spread = np.sqrt(2 * table.var(axis=0, dtype=float).sum()) or 1.0
         kernels = Radial(table[:_MOST_CENTERS], _KERNEL_WIDTH * spread, kernel="matern32")
         ridge = KernelRidge(np.asarray(batches.evaluate(kernels, table), float))
@@ -52,7 +54,10 @@ class PredictedPotential(Estimator):
         softness, left_out = (
             np.asarray(a, table.dtype) for a in (_SOFTNESS * error, codes - first.residuals)
         )
-        values = np.asarray(_dual_table(dual, measures, left_out, softness), float)
+        values = batches.by_buckets(
+            lambda rows, _: _dual_table(dual, *rows, softness), (measures, left_out), BUCKET
+        )
+        values = np.asarray(values, float)
         center, unit = values.mean(axis=0), values.std(axis=0) + np.finfo(table.dtype).tiny
         importance = 1 / (costs[:, None] + 0.1 * costs.mean() + np.finfo(table.dtype).tiny)
         second = ridge.fit(costs[:, None], np.hstack([ones, (values - center) / unit]), importance)

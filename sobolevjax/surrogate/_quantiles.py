@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 
 from sobolevjax.bases._features import Coordinates
 from sobolevjax.bases._scales import subsample
-from sobolevjax.spaces import Cylinder, Manifold, Measure, Space
+from sobolevjax.spaces import Manifold, Measure
 from sobolevjax.spaces._compile import Module, compiled
 from sobolevjax.spaces._numerics import safe_divide, safe_sqrt
 
@@ -89,10 +89,6 @@ class Quantiles(Module):
         """What the features depend on unless they `follow`: ∫ (t − x)₊ dμ, and low moments."""
         return mu.integrate(self._inner)
 
-    def localize(self, space: Space, mu: Measure) -> tuple[Callable, Array]:
-        """`space.localize`, by matrix products where the features are a cylinder function."""
-        return space.localize(self if self.follows else Cylinder(self._summary, self._inner), mu)
-
     def _inner(self, point: Array) -> Array:
         x = self.coordinates(point) - self.origin
         hinges = jax.nn.relu(self.knots - (self.directions @ x)[:, None])
@@ -106,7 +102,9 @@ class Quantiles(Module):
 
     def _slices(self, hinges: Float[Array, "lines t"], mean: Array) -> Float[Array, " k"]:
         levels = jnp.linspace(0, 1, self.bins + 1, dtype=hinges.dtype)
-        integrals = jnp.max(levels * self.knots[..., None] - hinges[..., None], axis=1)
+        # maxₜ level · t − hinge(t), as the sum of its rises, since the hinges are convex.
+        rises = levels * jnp.diff(self.knots)[..., None] - jnp.diff(hinges)[..., None]
+        integrals = levels * self.knots[:, :1] + jax.nn.relu(rises).sum(axis=1)
         centered = jnp.diff(integrals) * self.bins - (self.directions @ mean)[:, None]
         lines, d = self.directions.shape
         return centered.ravel() * (min(d, _MOST_AXES) / (lines * self.bins)) ** 0.5

@@ -6,16 +6,17 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from sobolevjax.spaces import Measure
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import is_traced
-from sobolevjax.spaces._compile import Module, compiled
+from sobolevjax.spaces._compile import Module, compiled_rowwise
 from sobolevjax.spaces._numerics import safe_sqrt
 from sobolevjax.spaces.measures._transport_space import TransportSpace
 from sobolevjax.surrogate._dual import Dual, mass_terms, with_unit_mass
-from sobolevjax.surrogate._estimator import Estimator
+from sobolevjax.surrogate._estimator import BUCKET, Estimator
 from sobolevjax.surrogate._inputs import as_queries
 
 _CHUNKS_PER_CACHE = 4
@@ -54,15 +55,15 @@ class Surrogate(Module):
 
     def cost(self, mus: Measure) -> Float[Array, "*N"]:
         """An estimate of W_pᵖ, HK² or He² to the reference."""
-        return _query(self, self._as_queries(mus), "cost")
+        return self._ask(mus, "cost")
 
     def distance(self, mus: Measure) -> Float[Array, "*N"]:
         """The p-th root of `cost`."""
-        return _query(self, self._as_queries(mus), "distance")
+        return self._ask(mus, "distance")
 
     def lower_bound(self, mus: Measure) -> Float[Array, "*N"]:
         """The value of feasible dual potentials: at most the true cost, and at most `cost`."""
-        return _query(self, self._as_queries(mus), "lower")
+        return self._ask(mus, "lower")
 
     def interval(self, mus: Measure, level: float = 0.95) -> tuple[Array, Array]:
         """(low, high), which enclose the true cost for a share `level` of measures.
@@ -79,7 +80,7 @@ class Surrogate(Module):
                 f"level={level} needs {math.ceil(level / (1 - level) - 1e-9)} examples left out of "
                 f"the fit, but this model has {count}; train it on more solves, or lower the level"
             )
-        return _query(self, self._as_queries(mus), "interval", jnp.asarray(min(rank, count) - 1))
+        return self._ask(mus, "interval", np.asarray(min(rank, count) - 1))
 
     def __repr__(self) -> str:
         if not eqx.is_array(self.error) or is_traced(self):
@@ -89,15 +90,19 @@ class Surrogate(Module):
             f"solves={self.solves}, error={float(self.error):.2%})"
         )
 
-    def _as_queries(self, mus: Measure) -> Measure:
-        return as_queries(self.space, self._grid, mus, "mus")
+    def _ask(self, mus: Measure, what: str, rank: np.ndarray | None = None) -> Any:
+        mus = as_queries(self.space, self._grid, mus, "mus")
+        if not mus.is_batch:
+            return _query(self, mus, what, rank)
+        return batches.by_buckets(lambda bucket, _: _query(self, bucket, what, rank), mus, BUCKET)
 
 
-@compiled
-def _query(model: Surrogate, mus: Measure, what: str, rank: Array | None = None) -> Any:
+@compiled_rowwise
+def _query(model: Surrogate, mus: Measure, what: str, rank: Any) -> Any:
     dtype = jnp.result_type(mus.weights, model.reference.weights)
     model, mus = jax.tree.map(lambda array: array.astype(dtype), (model, mus))
     dual, estimator = model._dual, model._estimator
+    has_masses = not dual.is_balanced
 
     def answer(mu: Measure) -> Any:
         offset, gain = mass_terms(model.space, safe_sqrt(mu.mass), safe_sqrt(model.reference.mass))
@@ -108,7 +113,8 @@ def _query(model: Surrogate, mus: Measure, what: str, rank: Array | None = None)
             return safe_sqrt(cost) if what == "distance" and model.space.p == 2 else cost
         lower = offset + gain * jnp.clip(estimator.lower_bound(dual, unit), 0, estimate)
         # The masses are sums of rounded numbers.
-        noise = 16 * jnp.finfo(dtype).eps * (lower + safe_sqrt(offset * gain))
+        rounding = 16 * jnp.finfo(dtype).eps
+        noise = rounding * (lower + safe_sqrt(offset * gain) + rounding * gain * has_masses)
         lower = jnp.maximum(lower - noise, 0)
         if what == "lower":
             return lower

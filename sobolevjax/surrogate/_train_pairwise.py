@@ -19,20 +19,21 @@ from sobolevjax.surrogate._embedding import MeasureEmbedding, squared_distance
 from sobolevjax.surrogate._inputs import as_training_set, image_grid, rows_of
 from sobolevjax.surrogate._metric import Metric
 from sobolevjax.surrogate._quantiles import Quantiles
+from sobolevjax.surrogate._slopes import localize, slopes_of, squared_norm
 from sobolevjax.surrogate._solves import solve_closely, solve_in_blocks
 
 _LEAST_MEASURES, _LEAST_SOLVES = 8, 16
 _NEAR_SHARE, _HELD_OUT_SHARE = 0.2, 0.025
 _POOL = 4096  # of measures among which near pairs are sought
 _BATCH_SIZE, _LEARNING_RATE, _WEIGHT_DECAY = 128, 4e-3, 0.1
-_SLOPE_WEIGHT, _FLAT_WEIGHT = 3.0, 0.1
+_SLOPE_WEIGHT, _FLAT_WEIGHT = 3.0, 0.05
 
 
 class _Solved(NamedTuple):
     measures: Measure
     pairs: Int[Array, "P 2"]
     squares: Float[Array, " P"]  # the squared distances
-    slopes: Float[Array, "P 2 r"]  # their gradients in both measures, in orthonormal coordinates
+    slopes: Float[Array, "P 2 r"]  # their gradients in both measures, as from `slopes_of`
     floor: Float[Array, ""]  # under `squares`, where errors are relative to them
 
 
@@ -42,6 +43,7 @@ def train_pairwise(
     *,
     solves: int = 20_000,
     steps: int | None = None,
+    width: int = 256,
     key: PRNGKeyArray | None = None,
 ) -> Metric:
     """Learn the distance between any two measures like `measures`.
@@ -54,12 +56,13 @@ def train_pairwise(
         measures: a batch of histograms or clouds.
         solves: the most pairs to solve, validation included. A fifth are near pairs.
         steps: of training; by default a third of `solves`, from 500 to 20,000.
+        width: that of the network's layers.
         key: the seed of the pairs, the network and the batches.
     """
     measures, key = as_training_set(space, measures, _LEAST_MEASURES), as_key(key)
     if isinstance(space, Hellinger):
         raise ValueError("the Hellinger distance has a closed form; use space.pairwise")
-    solves = as_count(solves, "solves", least=_LEAST_SOLVES)
+    solves, width = as_count(solves, "solves", least=_LEAST_SOLVES), as_count(width, "width")
     steps = None if steps is None else as_count(steps, "steps")
     grid, quantiles = image_grid(measures), Quantiles.for_measures(space.base, measures)
     pairs = _pairs(quantiles, measures, solves, generator(key))
@@ -76,7 +79,7 @@ def train_pairwise(
     held_out, rows = max(int(_HELD_OUT_SHARE * len(pairs)), 4), np.arange(len(pairs))
     steps = steps or min(max(len(pairs) // 3, 500), 20_000)
     embedding, history = train(
-        MeasureEmbedding.untrained(space, quantiles, measures, pairs, squares, key),
+        MeasureEmbedding.untrained(space, quantiles, measures, pairs, squares, width, key),
         Task(_loss, _error, data, rows[:-held_out], rows[-held_out:]),
         adam(steps, _LEARNING_RATE, _WEIGHT_DECAY),
         steps=steps,
@@ -111,14 +114,13 @@ def _pairs(
 
 @compiled
 def _labels(space: TransportSpace, t: Transport, mus: Measure, nus: Measure) -> tuple[Array, Array]:
-    sides = (mus, t.gradient), (nus, t.second_gradient)
-    slopes = jnp.stack([batches.vmap(space.components, *side) for side in sides], axis=1)
+    slopes = slopes_of(space, t, mus, nus)
     return (t.cost, slopes) if space.p == 2 else (t.cost**2, 2 * t.cost[:, None, None] * slopes)
 
 
 def _loss(embedding: MeasureEmbedding, data: _Solved, rows: Array, key: PRNGKeyArray) -> Array:
     def term(mu: Measure, nu: Measure, square: Array, slopes: Array) -> Array:
-        (first, x), (second, y) = embedding.localize(mu), embedding.localize(nu)
+        (first, x), (second, y) = localize(embedding, mu), localize(embedding, nu)
 
         def estimates(x: Array, y: Array) -> tuple[Array, Array]:
             one, other = first(x), second(y)
@@ -128,10 +130,11 @@ def _loss(embedding: MeasureEmbedding, data: _Solved, rows: Array, key: PRNGKeyA
         (estimate, flat), gradients = jax.value_and_grad(estimates, (0, 1), has_aux=True)(x, y)
         size = square + data.floor
         # The gradient of d² has the squared norm 4d² in each measure.
-        energy = jnp.sum((jnp.stack(gradients) - slopes) ** 2) / (8 * size)
+        sides = zip((mu, nu), gradients, slopes, strict=True)
+        energy = sum(squared_norm(embedding.space, at, ours - true) for at, ours, true in sides)
         # The flat part alone is what `embed` gives.
         errors = jnp.sqrt(((jnp.stack([estimate, flat]) - square) / size) ** 2 + 1e-4)
-        return errors[0] + _FLAT_WEIGHT * errors[1] + _SLOPE_WEIGHT * energy
+        return errors[0] + _FLAT_WEIGHT * errors[1] + _SLOPE_WEIGHT * energy / (8 * size)
 
     mus, nus = (batches.take(data.measures, side) for side in data.pairs[rows].T)
     return batches.vmap(term, mus, nus, data.squares[rows], data.slopes[rows]).mean()

@@ -110,10 +110,9 @@ def test_the_default_network_learns_from_clouds_of_any_size():
         W2, clouds, clouds.map(spread), steps=100, gradients=gradients, lam=0.1, batch_size=16
     )
     large = spaces.Measure(np.random.default_rng(0).normal(0.2, 0.6, (500, 2)))
-    assert fit(large) == pytest.approx(spread(large), rel=0.03)
+    assert fit(large) == pytest.approx(float(spread(large)), rel=0.03)
     before = sj.neural.default_network(W2, clouds).inner
-    after = fit.basis.parts[1]
-    assert not eqx.tree_equal(eqx.combine(after.arrays, after.rest).inner, before)
+    assert not eqx.tree_equal(fit.basis.parts[1].inner, before)
 
 
 class Dropping(eqx.Module):
@@ -127,7 +126,9 @@ class Dropping(eqx.Module):
 def test_dropout_is_on_in_training_only():
     y = np.stack([X[:, 0], X[:, 1] * X[:, 2]], axis=1)
     fit = sj.neural.fit(SPHERE, X, y, Dropping(mlp(), eqx.nn.Dropout(0.5)), ADAM, 100, lam=0)
-    assert rms(fit.predict(X) - y) < 0.05
+    trained = fit.basis.parts[1]
+    features = np.c_[np.ones(len(X)), jax.vmap(eqx.combine(trained.arrays, trained.rest).layers)(X)]
+    assert_allclose(fit.predict(X), features @ np.linalg.lstsq(features, y)[0], atol=1e-3)
     assert fit.history.loss[-1] > 1.2 * fit.history.validation[-1]
 
 

@@ -20,7 +20,7 @@ CASES = {
 @functools.cache
 def trained(case):
     space, measures = CASES[case]()
-    metric = sj.surrogate.train_pairwise(space, measures[200:], solves=1000, steps=100)
+    metric = sj.surrogate.train_pairwise(space, measures[200:], solves=2000, steps=300, width=64)
     return metric, measures[:100], measures[100:200]
 
 
@@ -28,7 +28,7 @@ def trained(case):
 def test_a_learned_distance_is_accurate_symmetric_and_zero_on_the_diagonal(case):
     metric, mus, nus = trained(case)
     cost, true = metric.cost(mus, nus), metric.space.transport(mus, nus).cost
-    assert metric.solves == 1000
+    assert metric.solves == 2000
     assert relative_error(cost, true) < 0.06
     assert_array_equal(metric.cost(nus, mus), cost)
     assert_array_equal(metric.cost(mus, mus), 0)
@@ -68,7 +68,7 @@ def test_neighbors_are_those_of_the_true_distance():
     indices, distances = metric.neighbors(mus[:10], nus, 5)
     assert_array_equal(indices, np.argsort(true, axis=1)[:, :5])
     assert_allclose(distances, np.sort(true, axis=1)[:, :5], rtol=1e-6)
-    assert metric.neighbors(nus[7], nus, 1) == ([7], [0])
+    assert_array_equal(metric.neighbors(nus[7], nus, 1), [[7], [0]])
 
 
 def test_bad_input_is_named():
