@@ -62,14 +62,14 @@ class SpectralEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         """Find the eigenfunctions from the samples `X`. `y` is ignored."""
         count = as_count(self.n_components, "n_components")
         samples = as_samples(self, X, reset=True, least=count + 1)
+        space = self.space
         if self._is_precomputed():
             space, points = Precomputed(samples), np.arange(len(samples))
-        elif self.space is None:
+        elif space is None:
             width = 1 if isinstance(samples, Measure) else samples[0].size
             points = as_points(Euclidean(width), samples, self.image_shape)
             space = PointCloud(points, dim=self.dim)
         else:
-            space = self.space
             points = as_points(getattr(space, "space", space), samples, self.image_shape)
         self.spectrum_ = spectrum(
             space,

@@ -62,7 +62,7 @@ class SobolevRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if y is None:
             raise ValueError("SobolevRegressor requires y to be passed, but the target y is None")
         for name, penalty in ("lam", self.lam), ("ridge", self.ridge):
-            if np.ndim(penalty):
+            if penalty is not None and np.ndim(penalty):
                 raise ValueError(f"{name} must be one number; to try several, use GridSearchCV")
         samples = as_samples(self, X, reset=True)
         y = check_array(y, dtype=FLOATS, ensure_2d=False, input_name="y", estimator=self)

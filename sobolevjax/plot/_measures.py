@@ -59,7 +59,7 @@ def gradient(
         mu: one measure, whose atoms have one to three coordinates.
         field: the gradient there, from `space.gradient` or `space.transport`.
         scale: each arrow is `scale` · ∇δu. For u = W₂², −½ leads to where the mass goes. By default
-            the longest spans a sixth of the picture. Only the 1,024 heaviest atoms get one.
+            the longest spans 15% of the support. Only the 1,024 heaviest atoms get one.
         cmap: the colours of δu.
         colorbar: whether to show their scale.
     """
