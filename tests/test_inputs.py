@@ -115,7 +115,7 @@ def test_the_unit_of_length_on_the_globe_and_for_images(unit):
     def results(unit):
         radius, mus = 6371 * unit, Measure.from_images(PIXELS, spacing=unit)
         globe, x = spaces.Sphere(2, radius=radius), directions(np.random.default_rng(0), 40, 3)
-        labels, shapes = np.sin(3 * x[:, 0]), mus.normalized()
+        labels, shapes = np.sin(3 * x[:, 0]) + 0.1 * np.cos(np.arange(40) ** 2), mus.normalized()
         return [
             sj.fit(globe, radius * x, labels).predict(radius * x[:, ::-1]),
             globe.pairwise(radius * x) / radius,
@@ -191,7 +191,7 @@ def test_an_error_names_the_argument_the_index_and_the_remedy(message):
 def test_a_plan_too_large_for_memory_is_refused():
     line = spaces.Wasserstein(spaces.Euclidean(1))
     mu, nu = (Measure(np.arange(2**20) + shift) for shift in (0, 1))
-    with pytest.raises(ValueError, match=TOO_LARGE + r".* use .gradient"):
+    with pytest.raises(ValueError, match=rf"{TOO_LARGE}.* use .gradient"):
         line.transport(mu, nu).plan()
 
 
@@ -203,7 +203,7 @@ def test_another_grid_is_refused_only_where_the_basis_depends_on_it():
     for pixels, spacing in [(PIXELS.mT, None), (PIXELS, 1), (PIXELS[:, 1:], None)]:
         other = Measure.from_images(pixels, spacing=spacing).normalized()
         for ask, x in [(by_pixel.predict, other), (by_pixel, other[0])]:
-            with pytest.raises(ValueError, match="x is on another grid .*; resample x"):
+            with pytest.raises(ValueError, match=r"x is on another grid .*; resample x"):
                 ask(x)
         expected = other.weights @ other.points @ by_moment.coefficients
         assert_allclose(by_moment.predict(other), expected, atol=1e-5)

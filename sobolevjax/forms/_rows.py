@@ -62,9 +62,10 @@ def fold_slopes(
     *,
     thorough: bool,
 ) -> _State:
-    """Fold `add` over the sketch. If `thorough`, it omits no sample, and is J if that is cheap."""
+    """Fold `add` over the sketch. If `thorough`, it loses no rank, and is J if that is cheap."""
+    thorough = thorough and not _is_abundant(problem)
     directions = problem.rank if thorough and is_cheap(problem) else _directions(problem)
-    most = max(_MOST_ROWS_PER_FUNCTION * len(problem.unit), _cheap_rows(problem))
+    most = _most_samples(problem)
     rows = max(block_rows(max(problem.footprint, problem.rank)) // directions, 1)
 
     def step(state: _State, chunk: tuple[Samples, Array], fresh: Array) -> _State:
@@ -82,7 +83,7 @@ def fold_slopes(
 
 def is_cheap(problem: LeastSquares) -> bool:
     """Whether all of J costs little more than its sketch."""
-    return problem.rank <= max(_FEW_DIRECTIONS, _directions(problem))
+    return problem.rank <= max(_FEW_DIRECTIONS, _directions(problem)) and not _is_abundant(problem)
 
 
 def is_small(problem: LeastSquares) -> bool:
@@ -91,6 +92,18 @@ def is_small(problem: LeastSquares) -> bool:
     return (
         is_cheap(problem) and rows <= _SMALL_ROWS and rows * len(problem.unit) ** 2 <= _SMALL_FLOPS
     )
+
+
+def _is_abundant(problem: LeastSquares) -> bool:
+    """Whether a small part of the samples will do for J, as L has a row for every one of them."""
+    values_only = problem.unlabeled is None and problem.labeled.gradients is None
+    return values_only and len(problem.labeled.weights) > 4 * max(
+        _most_samples(problem), _SMALL_ROWS
+    )
+
+
+def _most_samples(problem: LeastSquares) -> int:
+    return max(_MOST_ROWS_PER_FUNCTION * len(problem.unit), _cheap_rows(problem))
 
 
 def _cheap_rows(problem: LeastSquares) -> int:

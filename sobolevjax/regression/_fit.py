@@ -15,7 +15,7 @@ from sobolevjax.forms._streams import is_chunked
 from sobolevjax.regression._default_basis import with_default_basis
 from sobolevjax.regression._inputs import as_folds, as_labeled, as_penalties, as_scalar
 from sobolevjax.regression._model import Fit
-from sobolevjax.regression._plan import as_vectors, make_plan
+from sobolevjax.regression._plan import PILOT_SAMPLES, as_vectors, make_plan, plan_from_pilot
 from sobolevjax.regression._record import record
 from sobolevjax.regression._solver import solve
 from sobolevjax.regression._support import shared_support
@@ -115,7 +115,8 @@ def fit(
     frames = cheeger_frames(field, space, data.basis, samples, weights)
     data = data._replace(**dict(zip(("frames", "unlabeled_frames"), frames, strict=False)))
 
-    result = _fit(data, lam, ridge, bound, folds)
+    plain = all(given is None for given in (basis, lam, ridge, weights, gradients, groups))
+    result = _fit(data, lam, ridge, bound, folds, plain and count > 4 * PILOT_SAMPLES)
     if basis is None or field is not None:
         result = dataclasses.replace(result, adapted=basis is None, cheeger=field)
     if not throw:
@@ -126,7 +127,9 @@ def fit(
 
 
 @compiled_quickly
-def _fit(data: Data, lam: Any, ridge: Any, bound: Array | None, folds: Array | None) -> Fit:
+def _fit(
+    data: Data, lam: Any, ridge: Any, bound: Array | None, folds: Array | None, by_pilot: bool
+) -> Fit:
     problem = data.problem()
     if lam is not None:
         n, p = len(problem.unit), max(lam.size, ridge.size)
@@ -135,7 +138,9 @@ def _fit(data: Data, lam: Any, ridge: Any, bound: Array | None, folds: Array | N
             f"the factors of {n:,} functions for {p:,} penalties",
             "give fewer values of lam at a time",
         )
-    choice, preconditioner, forms = make_plan(*jax.lax.stop_gradient((problem, lam, ridge)), folds)
+    fixed = jax.lax.stop_gradient((problem, lam, ridge))
+    plan = plan_from_pilot(fixed[0]) if by_pilot else make_plan(*fixed, folds)
+    choice, preconditioner, forms = plan
     if choice is not None:
         lam, ridge = choice.lam, choice.ridge if ridge is None else ridge
     lam, ridge = jnp.broadcast_arrays(lam, ridge)

@@ -2,16 +2,21 @@
 
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from sobolevjax.bases._scales import subsample
 from sobolevjax.forms._factors import Factors, Grams, Roots
 from sobolevjax.forms._least_squares import LeastSquares
 from sobolevjax.forms._rows import is_small
 from sobolevjax.regression._record import RecordedForms, recorded_forms
 from sobolevjax.regression._selection import Choice, choose
 from sobolevjax.regression._solver import Preconditioner, precondition
+from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._compile import unless
+
+PILOT_SAMPLES = 2**16
 
 
 class Plan(NamedTuple):
@@ -20,11 +25,36 @@ class Plan(NamedTuple):
     forms: RecordedForms | None
 
 
-def make_plan(problem: LeastSquares, lam: Any, ridge: Any, folds: Array | None) -> Plan:
-    """`lam` and `ridge` are p values each, or `lam` is None and `ridge` None or one number."""
+def plan_from_pilot(problem: LeastSquares) -> Plan:
+    """A plan for very many samples of equal weight, from the factors of a few dozen per function.
+
+    Both penalties are chosen on those. Like a prior, they then fall as 1/N. The solver still uses
+    every sample, and the ridge keeps it from losing a function that the pilot hardly sees.
+    """
+    count = len(problem.labeled.weights)
+    share = PILOT_SAMPLES / count
+    pilot = batches.take(problem.labeled, subsample(count, PILOT_SAMPLES))
+    pilot = pilot._replace(weights=pilot.weights / share, slope_weights=pilot.slope_weights / share)
+    problem = eqx.tree_at(lambda problem: problem.labeled, problem, pilot)
+    choice, preconditioner, forms = make_plan(problem, None, None, None, share)
+    assert choice is not None
+    return Plan(
+        choice._replace(lam=share * choice.lam, ridge=share * choice.ridge),
+        preconditioner._replace(final=jnp.zeros_like(preconditioner.final)),
+        forms,
+    )
+
+
+def make_plan(
+    problem: LeastSquares, lam: Any, ridge: Any, folds: Array | None, share: float = 1.0
+) -> Plan:
+    """`lam` and `ridge` are p values each, or `lam` is None and `ridge` None or one number.
+
+    The preconditioner is for `share` times any penalties that are chosen.
+    """
 
     def planned(factors: Factors, choice: Choice | None) -> Plan:
-        penalties = (lam, ridge) if choice is None else (choice.lam, choice.ridge)
+        penalties = (lam, ridge) if choice is None else (share * choice.lam, share * choice.ridge)
         preconditioner = precondition(problem, factors, *as_vectors(problem, *penalties))
         return Plan(choice, preconditioner, recorded_forms(problem, factors))
 

@@ -93,9 +93,7 @@ def choose(
             [best.lam, jnp.minimum(10 * best.ridge, ridge_anchor)],  # then the ridge again
         ]
         choice = search(step == 1, jnp.array(anchors)[step])
-        # Without λ, the last line repeats the first from a nearer anchor, with less rounding.
-        repeats = (step == 2) & (best.lam == 0) & jnp.isfinite(choice.score)
-        better = select(repeats | (choice.score <= best.score), choice, best)
+        better = select(choice.score <= best.score, choice, best)
         return better._replace(sound=choice.sound & best.sound)
 
     zero = jnp.zeros_like(ridge_anchor)

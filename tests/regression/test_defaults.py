@@ -39,6 +39,7 @@ def test_an_outlier_or_a_large_second_output_does_not_spoil_the_rest(rng):
     assert relative_error(sj.fit(PLANE, x, y), queries, truth) < 0.15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("atoms", "d"), [(1, 2), (50, 10)])
 def test_the_moments_of_scattered_clouds_are_learned(rng, atoms, d):
     points = 0.3 * rng.normal(size=(200, atoms, d)) + rng.normal(size=(200, 1, d))
@@ -129,7 +130,9 @@ MANIFOLDS = {
 }
 
 
-@pytest.mark.parametrize("name", MANIFOLDS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=() if n == "product" else pytest.mark.slow) for n in MANIFOLDS]
+)
 def test_every_manifold(rng, name):
     space, draw = MANIFOLDS[name]
     x = np.asarray(draw(rng))
@@ -137,6 +140,7 @@ def test_every_manifold(rng, name):
     assert relative_error(sj.fit(space, x[:200], y[:200]), x[200:], y[200:]) < 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "draw"), [("hellinger", images), ("hk", clouds)])
 def test_every_space_of_measures(rng, name, draw):
     x = draw(rng, 300)

@@ -86,6 +86,7 @@ def test_the_bound_clips_values_and_gradients():
     assert_allclose([fit.space.gamma(fit, fit, jnp.array([t])) for t in (1.0, 5.0)], [1, 0], 1e-6)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_samples(rng):
     basis = spaces.Cylinder(ridge(rng, 300, 4), waves)
 

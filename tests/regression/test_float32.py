@@ -34,6 +34,7 @@ def test_built_in_bases(rng, name, offset):
         assert_allclose(actual, expected, rtol=0, atol=1e-3 * y.std())
 
 
+@pytest.mark.slow
 def test_default_basis_on_clouds_far_from_the_origin(rng):
     points = rng.random((60, 1, 2)) + 0.3 * rng.random((60, 8, 2))
     y = np.float32(np.sin(3 * points.mean(axis=1)[:, 0]) + 0.05 * rng.normal(size=60))
@@ -91,6 +92,7 @@ def test_a_plain_linear_basis_far_from_the_origin(rng, count):
     assert_allclose(fit.coefficients, [1e4, 1, -2], 1e-3)
 
 
+@pytest.mark.slow
 def test_a_repeated_function_is_dropped_after_many_updates(rng):
     def repeated(mu):
         moments = mu.weights @ mu.points ** jnp.arange(5)

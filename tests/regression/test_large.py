@@ -1,6 +1,7 @@
 """Problems too large to be solved by QR alone: Gram matrices, sketches and conjugate gradients."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -30,6 +31,7 @@ def test_the_sketch_of_the_stiffness_leaves_no_trace_in_the_result(rng, gain):
     assert_allclose(actual, expected, atol=1e-3 * y.std())
 
 
+@pytest.mark.slow
 def test_a_plain_function_with_infinite_slopes_at_empty_atoms(rng):
     space, x, y = MEASURE_SPACES["hk"], images(rng, 1500), rng.normal(size=1500)
     expected = reference.predictions(space, plain_basis, x, y, 0.01, x[:100])
@@ -50,6 +52,7 @@ def test_weights_gradients_vector_labels_and_several_penalties(rng, problem):
         assert_allclose(actual, values @ w, atol=1e-3 * y.std())
 
 
+@pytest.mark.slow
 def test_unlabeled_points_and_the_derivative_in_lam(rng, problem):
     x, y, basis = problem
     extra = np.float32(2 * rng.normal(size=(1000, 40)))
@@ -87,7 +90,29 @@ def test_an_ill_conditioned_basis_falls_back_to_qr(rng):
     y = np.float32(np.sin(7 * x[:, 0]))
 
     def monomials(x):
-        return jax.numpy.stack([x[0] ** k for k in range(11)])
+        return jnp.stack([x[0] ** k for k in range(11)])
 
     for lam in (0.0, None):
         assert_allclose(sj.fit(line, x, y, monomials, lam).predict(x), y, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_qr_needs_the_slopes_of_only_some_of_very_many_samples(rng):
+    x, powers = np.float32(rng.random((300_000, 1))), np.arange(11)
+    y, t = np.float32(np.sin(7 * x[:, 0])), np.float64(x)
+    values, slopes = t**powers, powers * t ** np.maximum(powers - 1, 0)
+    w = np.linalg.lstsq(np.vstack([values, 0.1 * slopes]), np.append(y, 0 * y))[0]
+    fit = sj.fit(
+        spaces.Euclidean(1), x, y, lambda x: jnp.stack([x[0] ** k for k in range(11)]), 0.01
+    )
+    assert_allclose(fit.predict(x), values @ w, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_default_fit_planned_on_a_pilot_minimises_over_all_samples(rng):
+    space, x = spaces.Euclidean(4), np.float32(rng.normal(size=(2**18 + 1, 4)))
+    y = np.sin(x[:, 0]) + 0.5 * rng.normal(size=len(x))
+    fit = sj.fit(space, x, y)
+    direct = sj.fit(space, x, y, fit.basis, fit.lam, fit.ridge)
+    assert_allclose(fit.predict(x[:2000]), direct.predict(x[:2000]), atol=1e-3)
+    assert np.std(fit.predict(x[:2000]) - np.sin(x[:2000, 0])) < 0.5 * (1024 / len(x)) ** 0.5

@@ -1,5 +1,3 @@
-import contextlib
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -10,6 +8,7 @@ from numpy.testing import assert_allclose
 import sobolevjax as sj
 from sobolevjax import bases, spaces
 from tests import reference
+from tests.compilations import compilations
 from tests.examples import MEASURE_SPACES, PLANE, PROBLEMS, images, waves
 
 
@@ -41,6 +40,15 @@ def test_both_modes_of_differentiation_with_a_redundant_basis(rng):
     )
     slopes = jax.jit(lambda lam: (jax.grad(value)(lam), jax.jacfwd(value)(lam)))(0.1)
     assert_allclose(slopes, (above - below)[0] / 2e-4, 1e-3)
+
+
+def test_the_derivative_in_a_value_that_the_basis_closes_over(rng):
+    x, y = np.float32(rng.normal(size=(40, 2))), np.float32(rng.normal(size=40))
+
+    def coefficient(scale):
+        return sj.fit(PLANE, x, y, lambda x: scale * x[0], 0.0).coefficients[0]
+
+    assert_allclose(jax.grad(coefficient)(1.0), -(x[:, 0] @ y) / (x[:, 0] @ x[:, 0]), 1e-4)
 
 
 def test_monte_carlo_study_over_draws_and_penalties():
@@ -98,18 +106,6 @@ def test_failure_under_jit_raises_or_is_reported():
     assert list(status) == [spaces.Status.OK, spaces.Status.INVALID_INPUT]
     with pytest.raises(RuntimeError, match="not finite"):
         jax.jit(lambda y: fit(y, True).predict(x))(y[1]).block_until_ready()
-
-
-@contextlib.contextmanager
-def compilations():
-    events = []
-
-    def listen(name, _seconds, **_):
-        events.extend([name] * ("backend_compile" in name))
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    yield events
-    jax.monitoring.unregister_event_duration_listener(listen)
 
 
 def test_a_second_call_compiles_nothing(rng):

@@ -29,7 +29,7 @@ def run(*argument_lists):
 
 
 def test_several_devices():
-    run(["forms,small_fit,sinkhorn", "Explicit"])
+    run(["forms,small_fit", "Explicit"])
 
 
 @pytest.mark.parametrize("check", SLOW)

@@ -24,7 +24,17 @@ METRIC = [name for name in EXAMPLES if not name.endswith(("(Chart)", "(LevelSet)
 def over(names, double=DOUBLE):
     cases = [(name, "float32") for name in names]
     cases += [(name, "float64") for name in names if name in double]
-    return pytest.mark.parametrize("case", cases, indirect=True, ids="-".join)
+    marked = [
+        pytest.param(case, marks=() if is_quick(*case) else pytest.mark.slow) for case in cases
+    ]
+    return pytest.mark.parametrize("case", marked, indirect=True, ids="-".join)
+
+
+def is_quick(name, dtype):
+    """Every manifold and every kind of measure, but few of their combinations."""
+    if dtype == "float64":
+        return name == "Sphere"
+    return "(" not in name or name.endswith(("(3)", "(Euclidean)")) or name == "Wasserstein(Sphere)"
 
 
 class Case:

@@ -52,6 +52,7 @@ def test_chart_finds_the_shortest_geodesic(pairs):
         assert_allclose(MANIFOLDS["Chart"].build().distance(x, y), expected, rtol=2e-4, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_level_set_finds_the_shortest_geodesic(pairs):
     torus = MANIFOLDS["LevelSet"].build()
     for x, y, expected in pairs:
@@ -65,6 +66,7 @@ def test_level_set_distance_of_near_points(rng):
     assert_allclose(distances, np.linalg.norm(x - y, axis=1), atol=5e-7)
 
 
+@pytest.mark.slow
 def test_distance_is_differentiable_in_the_points_and_the_metric(float64):
     def distance(scale, x, y):
         line = spaces.Chart(lambda x: (scale / x[None]) ** 2, 1)
@@ -79,6 +81,7 @@ def test_distance_is_differentiable_in_the_points_and_the_metric(float64):
     assert_allclose(by_x, [[-9], [0]], rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_points_on_different_components_raise():
     def two_circles(x):
         return jnp.stack([x[0] ** 2 + x[1] ** 2 - 1, x[2] ** 2 - 1])

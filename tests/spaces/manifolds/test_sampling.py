@@ -62,6 +62,7 @@ def test_a_product_passes_each_factor_its_start():
     assert kstest(x[:, 1], "uniform", (0, 2 * np.pi)).pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_a_weighted_level_set_under_jit():
     sphere = spaces.Weighted(spaces.LevelSet(lambda x: x @ x - 1, 3), tilt)
     x = np.asarray(jax.jit(lambda key: sphere.sample(key, COUNT, start=[0, 0, 1.001]))(KEY))

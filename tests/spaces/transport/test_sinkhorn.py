@@ -35,6 +35,7 @@ def test_images(exact_solves):
     np.testing.assert_allclose(W2.transport(*larger).cost, 1024**2 * t.cost, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_uneven_grids_in_three_dimensions_with_vanishing_weights(rng, exact_solves):
     points = np.indices((5, 4, 6)).reshape(3, -1).T ** 1.2
     centers = rng.uniform(0, 5, size=(2, 3, 1, 3))

@@ -52,6 +52,7 @@ def test_clouds_agree_with_a_cone_program(rng, scale):
     assert_proven(t, mu, nu, cosines(mu, nu, scale))
 
 
+@pytest.mark.slow
 def test_sparse_images_agree_with_a_cone_program():
     padded = np.pad(digit_images()[:2], ((0, 0), (4, 4), (4, 4)))
     mu, nu = Measure.from_images(padded, spacing=0.1)
