@@ -13,7 +13,7 @@ from sklearn.datasets import load_digits
 import sobolevjax as sj
 from sobolevjax import spaces
 
-_SOLVES = 256
+_SOLVES = 1024
 
 
 def main() -> None:

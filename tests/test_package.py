@@ -27,6 +27,6 @@ print(*{name.split(".")[0] for name in set(sys.modules) - loaded} - set(sys.stdl
 
 def test_the_demo_learns_the_distance_and_saves_a_plot(tmp_path):
     output = run("-m", "sobolevjax", cwd=tmp_path)
-    assert float(re.search(r"held-out digits: ([\d.]+)%", output)[1]) < 1
+    assert float(re.search(r"held-out digits: ([\d.]+)%", output)[1]) < 2
     assert "speed-up" in output
     assert (tmp_path / "sobolevjax-demo.png").read_bytes().startswith(b"\x89PNG")

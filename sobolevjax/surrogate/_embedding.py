@@ -34,6 +34,7 @@ class Code(NamedTuple):
     mean: Float[Array, " d"]  # empty, unless the distance of the means splits off exactly
     place: Float[Array, " k"]
     bend: Float[Array, " l"]
+    factors: Float[Array, " 2"]
 
 
 def squared_gap(u: Array, v: Array) -> Array:
@@ -43,14 +44,23 @@ def squared_gap(u: Array, v: Array) -> Array:
 def squared_distance(
     space: TransportSpace, first: Code, second: Code, gap: Callable = squared_gap
 ) -> Float[Array, ""]:
-    """At unit masses |Δmean|² + A²/(A + B), where A = |Δplace|² and B = |Δbend|² are from `gap`.
+    """At unit masses |Δmean|² + α A²/(A + B) + β √A, with (α, β) the mean of the `factors`.
 
-    That is about A − B. These spaces are curved, so no Euclidean embedding alone can be exact.
+    A = |Δplace|² and B = |Δbend|² are from `gap`. These spaces are curved, so no Euclidean
+    embedding alone can be exact: hence B. The last term is for discrete measures, whose mass moves
+    from atom to atom, at a cost that is linear in a small change.
     """
     flat, bent = gap(first.place, second.place), gap(first.bend, second.bend)
     offset, gain = mass_terms(space, first.root_mass, second.root_mass)
     means = squared_gap(first.mean, second.mean)
-    return offset + gain * (means + flat * safe_divide(flat, flat + bent))
+    alpha, beta = (first.factors + second.factors) / 2
+    shapes = alpha * flat * safe_divide(flat, flat + bent) + beta * safe_sqrt(flat)
+    return offset + gain * (means + shapes)
+
+
+def flattened(code: Code) -> Code:
+    """The code whose `squared_distance` is that of the vectors from `Metric.embed`."""
+    return code._replace(bend=code.bend[:0], factors=jnp.array([1, 0], code.place.dtype))
 
 
 class _Chart(Module):
@@ -82,7 +92,7 @@ class MeasureEmbedding(Module):
     chart: Frozen
     scaling: Frozen
     network: ResidualNetwork
-    head: Float[Array, "width k+l"]
+    head: Float[Array, "width k+l+2"]
 
     @classmethod
     def untrained(
@@ -116,7 +126,7 @@ class MeasureEmbedding(Module):
         # Logarithms that hardly vary in training must not be magnified.
         spreads = np.r_[np.full(k, (spread or 1) / k**0.5), inputs[:, k:].std(axis=0) + 0.05]
         network = ResidualNetwork(k + 2, width=width, depth=_DEPTH, key=key)
-        head = generator(key, 5).normal(0, 0.02 / width**0.5, (width, k + _BENDS))
+        head = generator(key, 5).normal(0, 0.02 / width**0.5, (width, k + _BENDS + 2))
         trained = jax.tree.map(lambda a: jax.device_put(np.asarray(a, dtype)), (network, head))
         return cls(Frozen(chart), standardizer(inputs, 1 / spreads), *trained)
 
@@ -127,14 +137,13 @@ class MeasureEmbedding(Module):
     def __call__(self, mu: Measure) -> Code:
         summary, crowding = self.chart.function.quantiles(mu), _crowding(mu)
         place, unit, inputs = self.chart.function(summary, crowding)
-        shift, bend = jnp.split(
-            unit * (self.network(self.scaling(inputs)) @ self.head), [len(place)]
-        )
-        place += shift
+        outputs = self.network(self.scaling(inputs)) @ self.head
+        place, bend = place + unit * outputs[: len(place)], unit * outputs[len(place) : -2]
+        factors = jnp.stack([jnp.exp(outputs[-2] / 4), unit * jax.nn.softplus(outputs[-1])])
         if not isinstance(self.space, Wasserstein):  # unit masses lie on a sphere
             place = jnp.append(place, 1) * jax.lax.rsqrt(1 + place @ place)
         mean = summary.mean if _is_homogeneous(self.space) else summary.mean[:0]
-        return Code(safe_sqrt(summary.mass), mean, place, bend)
+        return Code(safe_sqrt(summary.mass), mean, place, bend, factors)
 
 
 class _Inputs(Module):

@@ -65,7 +65,7 @@ class Metric(Module):
     def embed(self, mus: Measure) -> Float[Array, "*N k"]:
         """Vectors whose Euclidean distances approximate those of `space`, for an index or a plot.
 
-        They leave out the correction for curvature, and are less accurate than `distance`.
+        They leave out the corrections of `distance`, and are less accurate.
         """
         code = self._codes(mus, "mus")
         vectors = jnp.concatenate([code.mean, code.place], axis=-1)
@@ -132,9 +132,9 @@ def _code(embedding: MeasureEmbedding, mu: Measure) -> Code:
 @compiled
 def _paired(space: TransportSpace, first: Code, second: Code, squared: bool) -> Array:
     def pair(*parts: Array) -> Array:
-        return squared_distance(space, Code(*parts[:4]), Code(*parts[4:]))
+        return squared_distance(space, Code(*parts[: len(first)]), Code(*parts[len(first) :]))
 
-    signature = ",".join(["(),(d),(k),(l)"] * 2) + "->()"
+    signature = ",".join(["(),(d),(k),(l),(f)"] * 2) + "->()"
     squares = jnp.vectorize(pair, signature=signature)(*first, *second)
     return squares if squared else safe_sqrt(squares)
 

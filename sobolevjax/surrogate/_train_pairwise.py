@@ -15,7 +15,7 @@ from sobolevjax.spaces._checks import as_count
 from sobolevjax.spaces._compile import compiled
 from sobolevjax.spaces._numerics import safe_sqrt
 from sobolevjax.spaces.measures._transport_space import TransportSpace
-from sobolevjax.surrogate._embedding import MeasureEmbedding, squared_distance
+from sobolevjax.surrogate._embedding import MeasureEmbedding, flattened, squared_distance
 from sobolevjax.surrogate._inputs import as_training_set, image_grid, rows_of
 from sobolevjax.surrogate._metric import Metric
 from sobolevjax.surrogate._quantiles import Quantiles
@@ -26,7 +26,7 @@ _LEAST_MEASURES, _LEAST_SOLVES = 8, 16
 _NEAR_SHARE, _HELD_OUT_SHARE = 0.2, 0.025
 _POOL = 4096  # of measures among which near pairs are sought
 _BATCH_SIZE, _LEARNING_RATE, _WEIGHT_DECAY = 128, 4e-3, 0.1
-_SLOPE_WEIGHT, _FLAT_WEIGHT = 3.0, 0.05
+_SLOPE_WEIGHT, _FLAT_WEIGHT = 2.0, 0.15
 
 
 class _Solved(NamedTuple):
@@ -55,7 +55,7 @@ def train_pairwise(
         space: a Wasserstein or Hellinger–Kantorovich space.
         measures: a batch of histograms or clouds.
         solves: the most pairs to solve, validation included. A fifth are near pairs.
-        steps: of training; by default a third of `solves`, from 500 to 20,000.
+        steps: of training; by default a fifth of `solves`, from 1,000 to 20,000.
         width: that of the network's layers.
         key: the seed of the pairs, the network and the batches.
     """
@@ -77,7 +77,7 @@ def train_pairwise(
     floor = np.asarray(1e-3 * squares.mean() or 1, squares.dtype)
     data = jax.device_put(_Solved(measures, pairs, squares, slopes, floor))
     held_out, rows = max(int(_HELD_OUT_SHARE * len(pairs)), 4), np.arange(len(pairs))
-    steps = steps or min(max(len(pairs) // 3, 500), 20_000)
+    steps = steps or min(max(len(pairs) // 5, 1000), 20_000)
     embedding, history = train(
         MeasureEmbedding.untrained(space, quantiles, measures, pairs, squares, width, key),
         Task(_loss, _error, data, rows[:-held_out], rows[-held_out:]),
@@ -124,7 +124,7 @@ def _loss(embedding: MeasureEmbedding, data: _Solved, rows: Array, key: PRNGKeyA
 
         def estimates(x: Array, y: Array) -> tuple[Array, Array]:
             one, other = first(x), second(y)
-            flat = squared_distance(embedding.space, one._replace(bend=other.bend), other)
+            flat = squared_distance(embedding.space, flattened(one), flattened(other))
             return squared_distance(embedding.space, one, other), flat
 
         (estimate, flat), gradients = jax.value_and_grad(estimates, (0, 1), has_aux=True)(x, y)
