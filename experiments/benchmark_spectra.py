@@ -2,9 +2,11 @@
 
 Every time includes the neighbour search and the eigenfunctions at all points. Each call gets the
 points in a new order, so that none profits from a search tree built by the one before.
+The peers have the most accurate settings that a small search found.
 """
 
 import argparse
+import math
 import multiprocessing
 import resource
 import warnings
@@ -12,7 +14,13 @@ import warnings
 import numpy as np
 import scipy.linalg
 import scipy.sparse.linalg
-from known_spectra import sphere_eigenvalues, swiss_roll, swiss_roll_eigenvalues, uneven_sphere
+from known_spectra import (
+    sphere_eigenvalues,
+    sphere_field_eigenvalues,
+    swiss_roll,
+    swiss_roll_eigenvalues,
+    uneven_sphere,
+)
 from measure import load_images, report, timed
 from scipy import sparse
 
@@ -20,6 +28,7 @@ import sobolevjax as sj
 from sobolevjax import bases, spaces
 
 K = 16
+PLANE = spaces.Euclidean(2)
 NEIGHBORS = 16  # of the default graph on a large surface
 
 
@@ -52,22 +61,23 @@ def scikit_learn(x, solver, tolerance="auto"):
 def robust_laplacian(x):
     from robust_laplacian import point_cloud_laplacian
 
-    stiffness, mass = point_cloud_laplacian(x.astype(float))
+    stiffness, mass = point_cloud_laplacian(x.astype(float), n_neighbors=60)
     return scipy.sparse.linalg.eigsh(stiffness, K, mass, sigma=-1e-6, tol=1e-4)
 
 
 def klap(x):
-    from klap import GaussianKernel
+    from klap import ExponentialKernel
 
-    kernel = GaussianKernel(sigma=1.0)
-    kernel.fit(x.astype(float), p=100, k=K, R_reg=1e-10)
+    kernel = ExponentialKernel(sigma=1.0)
+    kernel.fit(x.astype(float), p=100, k=K)
     return kernel.eigenvalues[:K], kernel.features_map(x.astype(float))[:, :K]
 
 
 def pydiffmap(x):
     from pydiffmap.diffusion_map import DiffusionMap
 
-    model = DiffusionMap.from_sklearn(alpha=1, k=64, n_evecs=K - 1).fit(x.astype(float))
+    model = DiffusionMap.from_sklearn(alpha=1, k=128, epsilon=26 / len(x), n_evecs=K - 1)
+    model.fit(x.astype(float))
     return np.append(0, -model.evals), np.column_stack([np.ones(len(x)), model.evecs])
 
 
@@ -98,17 +108,18 @@ def sphere(options):
         "pydiffmap": pydiffmap,
     }
     for name, solve in peers.items():
-        if name.split()[0] not in options.skip:
-            solve(x[:1000])  # imports and compiles
-            peer = timed_afresh(solve, x, options.peer_repeats)
-            report(
-                f"{K} pairs, {len(x):,} uneven points of a sphere",
-                mine,
-                name,
-                peer.best,
-                "≥ 4× faster",
-            )
-            print(f"    {name}: {sphere_errors(x, *peer.result)}")
+        if name.split()[0] in options.skip:
+            continue
+        solve(x[:1000])  # imports and compiles
+        # Its time grows faster than the number of points, so scaling it up is in its favour.
+        some = x[: options.pydiffmap_points] if solve is pydiffmap else x
+        peer = timed_afresh(solve, some, options.peer_repeats)
+        name += "" if len(some) == len(x) else f", scaled from {len(some):,} points"
+        seconds = peer.best * len(x) / len(some)
+        report(
+            f"{K} pairs, {len(x):,} uneven points of a sphere", mine, name, seconds, "≥ 4× faster"
+        )
+        print(f"    {name}: {sphere_errors(some, *peer.result)}")
 
 
 def residual(weights, mass, vectors):
@@ -129,7 +140,7 @@ def graphs(x):
     kernel = edges.copy()
     kernel.data = 1 - (edges.data / np.repeat(reach, NEIGHBORS)) ** 2
     kernel = kernel.maximum(kernel.T) + sparse.eye_array(len(x))
-    factors = reach / kernel.sum(axis=1)
+    factors = kernel.sum(axis=1) ** -0.5
     scaling = sparse.diags_array(factors / reach)
     plain = (edges > 0) / 2 + (edges.T > 0) / 2
     return (scaling @ kernel @ scaling, factors * (kernel @ factors)), (plain, plain.sum(axis=1))
@@ -137,14 +148,14 @@ def graphs(x):
 
 def graph(options):
     x = swiss_roll(options.points)
-    mine = timed_afresh(
-        lambda x: ours(x, method="graph", measure="volume", neighbors=NEIGHBORS), x, 3
-    )
+    mine = timed_afresh(lambda x: ours(x, method="graph"), x, 2)
     my_graph, their_graph = graphs(x)
-    goal = residual(*my_graph, mine.result[1])
-    error = relative_error(mine.result[0], swiss_roll_eigenvalues(K))
-    print(f"sobolevjax: residual {goal:.1e}; eigenvalue error {error:.1%}")
-    for solver, tolerances in ("arpack", [1e-2, 1e-4, 0]), ("amg", 10 ** -np.arange(3, 9, 0.5)):
+    # Naming the neighbours gives the plain graph that `graphs` rebuilds, and the same solver.
+    goal = residual(*my_graph, ours(x, method="graph", neighbors=NEIGHBORS)[1])
+    by_volume = ours(x, method="graph", measure="volume")[0]
+    error = relative_error(by_volume, swiss_roll_eigenvalues(K))
+    print(f'sobolevjax: residual {goal:.1e}; eigenvalue error with measure="volume" {error:.1%}')
+    for solver, tolerances in ("arpack", [1e-2, 1e-4, 0]), ("amg", 10 ** -np.arange(4, 9, 0.5)):
         for tolerance in tolerances:  # the loosest that reaches the same residual
             peer = timed_afresh(lambda x, s=solver, t=tolerance: scikit_learn(x, s, t), x, 0)
             if (reached := residual(*their_graph, peer.result[1])) <= goal:
@@ -179,45 +190,62 @@ def scaling(options):
         )
 
 
-def digits(options):
-    from digit_embedding import load_labels, neighbor_accuracy
+def connection(_options):
+    x = uneven_sphere(10_000, tilt=0)
+    mine = timed_afresh(lambda x: sj.spectral.vector_spectrum(spaces.PointCloud(x), 30), x, 1)
+    error = np.abs(mine.result.eigenvalues / sphere_field_eigenvalues(30) - 1).max()
+    print(
+        f"connection Laplacian, {len(x):,} points of a sphere: {mine.best:.3g} s; multiplicities "
+        f"{mine.result.multiplicities}, eigenvalue error {error:.2%} (goals: (6, 10, 14); 3%)"
+    )
+
+
+def exact_eigenmaps(x):
     from sklearn.manifold import SpectralEmbedding
     from sklearn.neighbors import kneighbors_graph
+
+    distances = spaces.Wasserstein(PLANE, solver=spaces.Exact()).pairwise(x)
+    edges = kneighbors_graph(np.asarray(distances), 10, metric="precomputed")
+    model = SpectralEmbedding(K - 1, affinity="precomputed", random_state=0)
+    return model.fit_transform(edges + edges.T)
+
+
+def digits(options):
+    from digit_embedding import load_labels, neighbor_accuracy
 
     if options.data is None:
         print("digits: skipped, as it needs --data")
         return
-    images = load_images(options.data, "mnist")[0][: options.digits]
-    labels = load_labels(options.data)[: options.digits]
-    space, x = (
-        spaces.Wasserstein(spaces.Euclidean(2)),
-        spaces.Measure.from_images(images).normalized(),
-    )
-    mine = timed(lambda: sj.spectrum(space, x, K).transform(x), 1)
+    images, labels = load_images(options.data, "mnist")[0], load_labels(options.data)
+    x = spaces.Measure.from_images(images[: options.digits]).normalized()
+    some = x[: options.exact_digits]
 
-    def eigenmaps():
-        distances = np.asarray(spaces.Wasserstein(space.base, solver=spaces.Exact()).pairwise(x))
-        edges = kneighbors_graph(distances, 10, metric="precomputed")
-        return SpectralEmbedding(K - 1, affinity="precomputed").fit_transform(edges + edges.T)
+    def embed(x):
+        return sj.spectrum(spaces.Wasserstein(PLANE), x, K).transform(x)
 
-    peer = timed(eigenmaps, 0)
-    report(
-        f"{len(x):,} digits in Wasserstein space",
-        mine,
-        "eigenmaps of exact W₂",
-        peer.best,
-        "≥ 100× faster",
-    )
-    for name, rows in ("sobolevjax", mine.result), ("eigenmaps", peer.result):
-        print(f"    {name}: 10-NN accuracy {neighbor_accuracy(rows, labels):.1%}")
+    mine = timed(lambda: embed(x), 1)
+    exact_eigenmaps(x[:20])  # imports
+    peer = timed(lambda: exact_eigenmaps(some), 0)
+    name = "eigenmaps of exact W₂"
+    name += "" if len(some) == len(x) else f", scaled from all pairs of {len(some):,}"
+    seconds = peer.best * math.comb(len(x), 2) / math.comb(len(some), 2)
+    report(f"{len(x):,} digits in Wasserstein space", mine, name, seconds, "≥ 100× faster")
+    results = [("sobolevjax", mine.result), ("exact eigenmaps", peer.result)]
+    for name, rows in results + ([("sobolevjax", embed(some))] if len(some) < len(x) else []):
+        accuracy = neighbor_accuracy(rows, labels[: len(rows)])
+        print(f"    {name}, {len(rows):,} digits: 10-NN accuracy {accuracy:.1%}")
 
 
 def main():
-    sections = {section.__name__: section for section in (sphere, graph, scaling, digits)}
+    sections = {
+        section.__name__: section for section in (sphere, graph, scaling, connection, digits)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; all by default")
     parser.add_argument("--points", type=int, default=100_000)
-    parser.add_argument("--digits", type=int, default=2000, help="the peer solves every pair")
+    parser.add_argument("--digits", type=int, default=2000)
+    parser.add_argument("--exact-digits", type=int, default=300, help="whose pairs are all solved")
+    parser.add_argument("--pydiffmap-points", type=int, default=25_000)
     parser.add_argument("--data", help="a folder that holds mnist.npz")
     parser.add_argument(
         "--skip", nargs="*", default=[], help="peers to leave out, such as pydiffmap"

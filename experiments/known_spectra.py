@@ -19,6 +19,11 @@ def sphere_eigenvalues(k):
     return degrees * (degrees + 1)
 
 
+def sphere_field_eigenvalues(k):
+    """Those of the connection Laplacian."""
+    return sphere_eigenvalues(k)[1:].repeat(2)[:k] - 1
+
+
 def swiss_roll(count, seed=0):
     """The shape and the density of scikit-learn's `make_swiss_roll`."""
     rng = np.random.default_rng(seed)

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from sobolevjax.spaces.sampled._neighbors import fixed_generator
+
 REPEATED = 2e-5  # relative gap; single precision in the data splits an eigenvalue by less
 PROBED_ROWS = 512
 
@@ -28,7 +30,7 @@ def canonical_rotation(repeated: Any, rows: Any, constant: Any) -> Float[Array, 
     xp = rows.__array_namespace__()
     n, k = rows.shape
     labels = xp.cumsum(xp.concatenate([xp.ones(1, bool), ~repeated]))
-    probes = np.random.default_rng(0).normal(size=(k, n)).astype(rows.dtype)
+    probes = fixed_generator().normal(size=(k, n)).astype(rows.dtype)
     is_constant = (np.arange(k) == 0) & (xp.sum((labels == 1) * constant**2) > 0.5)
     overlaps = xp.where(is_constant, constant[:, None], rows.T @ probes.T)
     # The identity decides for eigenvectors that vanish at all of the places.

@@ -9,6 +9,7 @@ from sobolevjax.spaces.sampled._paths import edge_matrix
 from sobolevjax.spectral._elements import laplacian
 from sobolevjax.spectral._graph import MANY_SAMPLES, Graph, GraphOptions, build_graph
 from sobolevjax.spectral._metric import Samples
+from sobolevjax.spectral._multigrid import permuted
 from sobolevjax.spectral._nodal import SAMPLING_SPLIT, VOLUME_SPLIT, Pencil
 
 
@@ -20,12 +21,13 @@ def graph_pencil(
     With one bandwidth this is (I − D⁻¹W) / s, for W divided by the α-th power of its degrees on
     both sides. Unless normalised, it is D − W over the mean degree and s.
     """
-    counts, dim, n = samples.counts, samples.dim, len(samples.counts)
-    graph, normalized = build_graph(samples, options), options.normalized
+    gathered, order = samples.gathered()
+    counts, dim, n = gathered.counts, samples.dim, len(order)
+    graph, normalized = build_graph(gathered, options), options.normalized
     alpha = normalized * (1.0 if by_volume else 0.5) if options.alpha is None else options.alpha
     # The density is the degree over hᵈ, and each end of an edge gives √hᵈ to normalise the kernel.
     logs = (alpha - 0.5) * graph.log_balls - alpha * np.log(graph.weights @ counts)
-    logs += log_tilt / 2
+    logs += np.broadcast_to(log_tilt, n)[order] / 2
     factors = counts * np.exp(logs - logs.max())
     mass = factors * (graph.weights @ factors)
     volume = _volume(counts, graph.log_densities, normalized=normalized)
@@ -35,11 +37,12 @@ def graph_pencil(
     weights = graph.weights.copy()
     weights.data *= np.repeat(factors, np.diff(weights.indptr)) * factors[weights.indices]
     time = graph.time or _measured_time(weights, graph, mass, dim, alpha)
+    back = np.argsort(order)
     return Pencil(
-        laplacian(weights),
-        mass * time,
+        permuted(laplacian(weights), back),
+        mass[back] * time,
         samples.points,
-        mass,
+        mass[back],
         samples.extend,
         volume=volume,
         dim=dim,

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from sobolevjax.spaces.sampled._neighbors import scattered
+from sobolevjax.spaces._memory import require_memory
+from sobolevjax.spaces.sampled._neighbors import fixed_generator, scattered
 from sobolevjax.spectral._canonical import PROBED_ROWS, canonical_rotation, repeats
 from sobolevjax.spectral._multigrid import SHIFT, Level
 
 _MOST_DENSE_ROWS = 400
-_MOST_BYTES = 2**34
+_BLOCK_ROWS = 8192
 _COARSE_TOLERANCE = 0.05
 _DEPENDENT = 1e-11  # the least eigenvalue of a Gram matrix whose direction is kept
 
@@ -46,11 +47,11 @@ def lowest_eigenpairs(
     n = stiffness.shape[0]
     if k > n:
         raise ValueError(f"k is {k}, but there are only {n} eigenvalues; ask for fewer")
-    if (size := 64 * n * min(_block_size(k), n)) > _MOST_BYTES:
-        raise ValueError(
-            f"{k:,} eigenvectors of length {n:,} need about {size / 2**30:.0f} GiB; lower k, or "
-            "use fewer points and extend the spectrum to the rest with transform"
-        )
+    require_memory(
+        64 * n * min(_block_size(k), n),
+        f"finding {k:,} eigenvectors of length {n:,}",
+        "lower k, or use fewer points and extend the spectrum to the rest with transform",
+    )
     unit, mass_unit = stiffness.diagonal().mean() or 1.0, mass.diagonal().mean()
     stiffness.data /= unit
     stiffness.eliminate_zeros()
@@ -111,8 +112,9 @@ def _iterate(level: Level, k: int, tolerance: float, most_steps: int) -> tuple[n
         needed = k + int(np.cumprod(_repeats(values)[k - 1 :]).sum())
         while True:
             vectors = np.take(basis, active, axis=1)
-            residuals = level.times_stiffness(vectors)
-            residuals -= level.times_mass(vectors) * values[active]
+            residuals = level.times_mass(vectors)
+            residuals *= -values[active]
+            residuals += level.times_stiffness(vectors)
             new = level.precondition(residuals)
             errors = np.einsum("ij,ij->j", residuals, new)
             rough = errors > tolerance**2 * np.maximum(values[active], values[k - 1] / 100) + 1e-19
@@ -135,7 +137,7 @@ def _start(level: Level, k: int, m: int, most_steps: int) -> Float[np.ndarray, "
     if level.coarse is not None and level.coarse.size - level.coarse.null.shape[1] >= 2 * m:
         coarse = _iterate(level.coarse, k, _COARSE_TOLERANCE, most_steps)[1][:, :m]
         start = level.deflate(level.prolong(coarse).astype(np.float64))
-    noise = np.random.default_rng(0).normal(size=(level.size, max(m - start.shape[1], 2)))
+    noise = fixed_generator().normal(size=(level.size, max(m - start.shape[1], 2)))
     if not start.size:
         # Inverse iteration would let a very low eigenvalue drown the rest of the block.
         return level.deflate(noise)
@@ -167,6 +169,10 @@ def _rayleigh_ritz(
     if old:
         best = np.hstack([best, rest @ np.linalg.qr(rest[m:].T @ best[m:, active]).Q])
     mixture = frame @ best
-    result = new @ mixture[old:]
-    result += basis @ mixture[:old]
+    # Fresh memory costs as much as these products, so `basis` is overwritten where it fits.
+    width = mixture.shape[1]
+    result = basis[:, :width] if width <= old else np.empty((len(new), width))
+    for begin in range(0, len(new), _BLOCK_ROWS):
+        rows = slice(begin, begin + _BLOCK_ROWS)
+        result[rows] = basis[rows] @ mixture[:old] + new[rows] @ mixture[old:]
     return result, best.T @ form @ best

@@ -7,8 +7,9 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_count, is_traced
-from sobolevjax.spaces._compile import Module, compiled
+from sobolevjax.spaces._compile import Module
 from sobolevjax.spaces._numerics import safe_divide, safe_norm
 from sobolevjax.spectral._heat import known
 from sobolevjax.spectral._nets import Net
@@ -39,11 +40,12 @@ class Embedding(Module):
         return self.coefficients.shape[-1]
 
     def __call__(self, x: Any) -> Float[Array, " m"]:
-        return _coordinates(self.spectrum(x), self.coefficients, self.kind)
+        return _coordinates(self.coefficients, self.kind, self.spectrum(x))
 
     def transform(self, points: Any) -> Float[Array, "N m"]:
         """The images of a batch of N points."""
-        return _coordinates(self.spectrum.transform(points), self.coefficients, self.kind)
+        combine = eqx.Partial(_coordinates, self.coefficients, self.kind)
+        return batches.evaluate(combine, self.spectrum.transform(points))
 
     def __repr__(self) -> str:
         if not eqx.is_array(self.t) or is_traced(self) or self.t.ndim:
@@ -152,11 +154,8 @@ def _build(spectrum: Spectrum, coefficients: Any, t: Any, kind: str) -> Embeddin
     return Embedding(spectrum, on_device(coefficients, dtype), on_device(t, dtype), kind)
 
 
-@compiled
-def _coordinates(values: Array, coefficients: Array, kind: str) -> Array:
+def _coordinates(coefficients: Array, kind: str, values: Float[Array, " k"]) -> Float[Array, " m"]:
     if coefficients.ndim == 2:
-        return values @ coefficients
-    image = values[..., 1 : 1 + len(coefficients)] * coefficients
-    if kind == "spherical":
-        return safe_divide(image, jnp.vectorize(safe_norm, signature="(m)->()")(image)[..., None])
-    return image
+        return jnp.matmul(values, coefficients, precision="highest")
+    image = values[1 : 1 + len(coefficients)] * coefficients
+    return safe_divide(image, safe_norm(image)) if kind == "spherical" else image

@@ -27,11 +27,13 @@ class HeatFlow(Module):
     t: Float[Array, ""]
 
     def __call__(self, x: Any) -> Float[Array, "*q"]:
-        return jnp.matmul(self.spectrum(x), self.coefficients, precision="highest")
+        return _combine(self.coefficients, self.spectrum(x))
 
     def predict(self, x: Any) -> Float[Array, "N *q"]:
         """The values at a batch of N points."""
-        return jnp.matmul(self.spectrum.transform(x), self.coefficients, precision="highest")
+        return batches.evaluate(
+            eqx.Partial(_combine, self.coefficients), self.spectrum.transform(x)
+        )
 
     def __repr__(self) -> str:
         if not eqx.is_array(self.t) or is_traced(self) or self.t.ndim:
@@ -71,12 +73,16 @@ def heat_flow(
     return HeatFlow(spectrum, coefficients, t)
 
 
+def _combine(coefficients: Float[Array, "k *q"], values: Float[Array, " k"]) -> Float[Array, "*q"]:
+    return jnp.matmul(values, coefficients, precision="highest")
+
+
 def _at_points(spectrum: Spectrum, values: Array) -> Array:
     """`values` at the spectrum's points, to which those at a cloud's or a mesh's own are moved."""
     space, count = spectrum.space, len(spectrum.weights)
     if values.ndim in (1, 2) and len(values) == count:
         return values
-    own = space.description[2][0] if isinstance(space, SampledManifold) else spectrum.weights
+    own = space.coordinates if isinstance(space, SampledManifold) else spectrum.weights
     if values.ndim not in (1, 2) or len(values) != len(own):
         raise ValueError(
             f"f has shape {values.shape}, but needs a number or a vector for each of the "

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from sobolevjax.spaces.sampled._neighbors import Search, scattered
+from sobolevjax.spaces.sampled._neighbors import Search, fixed_generator, scattered
 from sobolevjax.spaces.sampled._tangents import variances_by_scale
 
 _NODES_PER_PAIR = 250  # gives eigenvalues of a surface to about 0.3%
@@ -44,7 +44,7 @@ def landmarks(search: Search, dim: int, patch: int, k: int, *, denoise: bool) ->
     candidates = points[scattered(count, _CANDIDATES_PER_NODE * n)]
     # Sparse regions get more than their share. This draws without replacement, with weights rᵈ.
     spacings = search.nearest(candidates, min(patch // 2, 32)).distances[:, -1]
-    keys = dim * np.log(spacings) + np.random.default_rng(0).gumbel(size=len(candidates))
+    keys = dim * np.log(spacings) + fixed_generator().gumbel(size=len(candidates))
     nodes = candidates[np.sort(np.argsort(-keys)[:n])]
     for _ in range(3 if for_noise > 2 else 1):
         cells = Search(nodes).nearest(points, 1).indices[:, 0]

@@ -1,6 +1,7 @@
 """The samples of a graph Laplacian: their neighbours, whatever gives their distances."""
 
 import abc
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -15,13 +16,14 @@ from sobolevjax.bases._interpolants import Scattered, shepard_weights
 from sobolevjax.spaces import SO, Euclidean, FlatTorus, Manifold, PointCloud, Sphere, Weighted
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import is_traced
-from sobolevjax.spaces.sampled._neighbors import Neighbors, distinct_rows
+from sobolevjax.spaces.sampled._neighbors import Neighbors, Search, distinct_rows
 from sobolevjax.spaces.sampled._point_cloud import distinct_search
 from sobolevjax.spaces.sampled._sampled import SampledManifold
 from sobolevjax.spaces.sampled._tangents import dimension_and_patch, growth_dimension
 
 _MOST_MATRIX_ROWS, _BLOCK_ENTRIES = 8192, 2**24
 _SHEPARD_NEIGHBORS = 8
+_LEAST_GATHERED = 30_000
 
 
 class Samples(abc.ABC):
@@ -49,6 +51,10 @@ class Samples(abc.ABC):
     def extend(self, values: Float[np.ndarray, "n k"]) -> Callable:
         """A continuous function of any point, with `values` at `points`."""
 
+    def gathered(self) -> tuple["Samples", Int[np.ndarray, " n"]]:
+        """These samples in an order that suits the processor's cache, and that order."""
+        return self, np.arange(len(self.counts))
+
 
 def as_samples(metric: Any, x: Any, dim: int | None) -> Samples:
     """The batch `x` of a space, or of anything else with `pairwise` and `distance`."""
@@ -72,7 +78,8 @@ class Shepard(Basis):
         if not is_traced(self, x) and all(map(np.array_equal, *leaves)):
             return self.values
         blocks = _blocks(self.metric, x, self.nodes)
-        return jnp.concatenate([batches.evaluate(self._from_distances, block) for block in blocks])
+        parts = [batches.evaluate(self._from_distances, block) for block in blocks]
+        return parts[0] if len(parts) == 1 else jnp.concatenate(parts)
 
     def _from_distances(self, distances: Float[Array, " n"]) -> Float[Array, " k"]:
         nearest, index = jax.lax.top_k(-distances, min(_SHEPARD_NEIGHBORS, len(distances)))
@@ -94,6 +101,15 @@ class _Coordinates(Samples):
         else:
             self.dim, self.patch = dimension_and_patch(self.search, dim)
             self.dim = dim or min(self.dim, manifold.dim)
+
+    def gathered(self) -> tuple[Samples, np.ndarray]:
+        if len(self.counts) < _LEAST_GATHERED:
+            return super().gathered()
+        result, order = copy.copy(self), self.search.order
+        result.points, result.counts = self.points[order], self.counts[order]
+        result.table, result.places = self.table[order], np.argsort(order)[self.places]
+        result.search = Search(result.table)
+        return result, order
 
     @property
     def _isometric(self) -> bool:

@@ -36,7 +36,7 @@ class Level:
         from scipy.sparse.linalg import splu
 
         self.order = reverse_cuthill_mckee(stiffness, symmetric_mode=True)
-        self.stiffness, self.mass = (_permuted(matrix, self.order) for matrix in (stiffness, mass))
+        self.stiffness, self.mass = (permuted(matrix, self.order) for matrix in (stiffness, mass))
         self.size = n = stiffness.shape[0]
         self.times_stiffness, self.times_mass = _product(self.stiffness), _product(self.mass)
         self.null = sparse.csr_array((n, 0))
@@ -126,7 +126,8 @@ def _jacobi_steps(matrix: Any) -> Float[np.ndarray, " n"]:
     return np.divide(1.7, sums, out=np.zeros_like(sums), where=sums > 0)
 
 
-def _permuted(matrix: Any, order: np.ndarray) -> Any:
+def permuted(matrix: Any, order: np.ndarray) -> Any:
+    """The sparse `matrix` with its rows and its columns in this `order`."""
     from scipy import sparse
 
     rows, places = matrix[order], np.empty(len(order), np.int32)

@@ -42,7 +42,9 @@ def are_shortcuts(
     found = np.zeros(ends.shape, bool)
     for _ in range(_SOURCES):
         ways = dijkstra(steps, indices=np.lexsort([remoteness, labels])[lasts], min_only=True)
-        found |= np.abs(ways[ends] - ways[starts]) > _LONG_WAY * scales
+        gaps = ways[ends]
+        gaps -= ways[starts]
+        found |= np.abs(gaps, out=gaps) > _LONG_WAY * scales
         remoteness = np.minimum(remoteness, ways)
     found &= labels[starts] == labels[ends]
     return found & (found.mean() <= _MOST_SHARE)

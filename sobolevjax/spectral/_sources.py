@@ -161,7 +161,9 @@ def _suits_ritz(space: Space, x: Any, dim: int | None, *, by_volume: bool) -> bo
     if isinstance(space, SampledManifold) or (by_volume and isinstance(space, Euclidean)):
         return False
     # Dimension and connectedness show in any embedding, and in a part of the samples.
-    table = np.asarray(batches.evaluate(space.embed, x[scattered(len(x), _MOST_INSPECTED)]))
+    table = np.asarray(
+        batches.evaluate(space.embed, np.asarray(x)[scattered(len(x), _MOST_INSPECTED)])
+    )
     samples = as_samples(Euclidean(table.shape[1]), table, dim)
     # In high dimension the estimate falls short, and a graph would need too many samples anyway.
     return samples.dim >= min(space.dim, _LEAST_HIGH_DIMENSION) and is_connected(samples)

@@ -14,10 +14,11 @@ from sobolevjax.forms import Forms, assemble
 from sobolevjax.spaces import Cylinder, Space
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._compile import compiled
+from sobolevjax.spaces.sampled._neighbors import fixed_generator
 
 _LEAST_FUNCTIONS, _FUNCTIONS_PER_PAIR, _MOST_FUNCTIONS = 256, 8, 2048
-_RIDGES = 10.0 ** np.arange(5, -3, -1)  # in units of the median energy of a function, over N
-_SLACK = 0.003  # in the mean log energy, within which the larger ridge is the safer one
+_RIDGES = 10.0 ** np.arange(6, -3, -1)  # in units of the median energy of a function, over N
+_SLACK = 0.01  # a rise in the mean log energy that may be chance
 
 
 def smooth_subspace(space: Space, x: Any, weights: Array | None, k: int) -> Callable:
@@ -34,27 +35,16 @@ def smooth_subspace(space: Space, x: Any, weights: Array | None, k: int) -> Call
             'or use method="graph"'
         )
     n = min(max(_LEAST_FUNCTIONS, _FUNCTIONS_PER_PAIR * k), max(count // 4, 2 * k), _MOST_FUNCTIONS)
-    folds = np.random.default_rng(0).permutation(count)[: count // 2 * 2].reshape(2, -1)
-    halves = [_take((x, weights), fold) for fold in folds]
+    folds = fixed_generator().permutation(count)[: count // 2 * 2].reshape(2, -1)
+    halves = [batches.take(jax.device_get((x, weights)), fold) for fold in folds]
     trials = []
     for basis in _candidates(space, x, n):
         forms = [_centered(assemble(space, basis, *half)) for half in halves]
-        ridges = _RIDGES * np.median(np.diagonal(forms[0][1])) / count
-        energies = np.mean(
-            [
-                [_held_out_energy(*pair, ridge, max(k - 1, 1)) for ridge in ridges]
-                for pair in (forms, forms[::-1])
-            ],
-            axis=0,
-        )
-        ridge = ridges[np.argmax(energies <= energies.min() + _SLACK)]
-        trials.append((energies.min(), basis, _smoothest(*np.mean(forms, axis=0), ridge, k)))
+        energy, ridge = _choose_ridge(forms, max(k - 1, 1), count)
+        trials.append((energy, basis, _smoothest(*np.mean(forms, axis=0), ridge, k)))
     _, basis, vectors = min(trials, key=lambda trial: trial[0])
     coefficients = np.pad(vectors, ((1, 0), (0, 0))).astype(jnp.result_type(*jax.tree.leaves(x)))
     return Constant() + Composition(Linear(coefficients), basis)
-
-
-_take = compiled(batches.take)
 
 
 @compiled
@@ -77,6 +67,21 @@ def _centered(forms: Forms) -> tuple[np.ndarray, np.ndarray]:
     mass, stiffness = (np.asarray(form, float)[1:] for form in (forms.mass, forms.stiffness))
     rounding = 16 * np.finfo(forms.mass.dtype).eps * np.diag(np.diagonal(stiffness, 1))
     return mass[:, 1:] - np.outer(mass[:, 0], mass[:, 0]), stiffness[:, 1:] + rounding
+
+
+def _choose_ridge(halves: list[tuple], k: int, count: int) -> tuple[float, float]:
+    """The least held-out energy, and the last ridge before that clearly rises.
+
+    Further down it can fall again, when both halves have outliers at which a function is flat.
+    """
+    ridges = _RIDGES * np.median(np.diagonal(halves[0][1])) / count
+    least, chosen = np.inf, ridges[0]
+    for ridge in ridges:
+        energy = np.mean([_held_out_energy(*pair, ridge, k) for pair in (halves, halves[::-1])])
+        if energy > least + _SLACK:
+            break
+        least, chosen = min(least, float(energy)), ridge
+    return least, chosen
 
 
 def _smoothest(mass: np.ndarray, stiffness: np.ndarray, ridge: float, k: int) -> np.ndarray:

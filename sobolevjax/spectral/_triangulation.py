@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from sobolevjax.spaces.sampled._host import map_rows
-from sobolevjax.spaces.sampled._neighbors import Neighbors, nearest_neighbors
+from sobolevjax.spaces.sampled._neighbors import Neighbors, fixed_generator, nearest_neighbors
 from sobolevjax.spaces.sampled._tangents import local_pca
 from sobolevjax.spectral._elements import Elements
 from sobolevjax.spectral._shortcuts import on_other_sheets
@@ -64,7 +64,7 @@ def _attempt(points: Float[np.ndarray, "n D"], dim: int, widening: int) -> Trian
     plane = max(min(widening * _PLANE_NEIGHBORS, n // 4), 4 * dim)
     frames = local_pca(points, Neighbors(*(part[:, :plane] for part in neighbors)), dim)[0]
     # Weights that all points share settle the ties of a grid in the same way for all of them.
-    handicap = 1e-3 * np.random.default_rng(0).random(n) * neighbors.distances[:, 1] ** 2
+    handicap = 1e-3 * fixed_generator().random(n) * neighbors.distances[:, 1] ** 2
     inlier, same_sheet = _inliers(points, neighbors, frames), ~on_other_sheets(neighbors, dim)
 
     def propose(rows: slice) -> tuple[np.ndarray, np.ndarray]:

@@ -1,8 +1,8 @@
 """Runs of many chains."""
 
-import math
-import os
-from typing import Any
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,11 @@ from jaxtyping import Array, PRNGKeyArray
 
 from sobolevjax.spaces._checks import as_count, is_traced
 from sobolevjax.spaces._compile import compiled
+from sobolevjax.spaces._host_arrays import aligned
+from sobolevjax.spaces._memory import require_memory
+from sobolevjax.spaces._progress import progress
 from sobolevjax.spaces._status import Status, raise_on_failure
+from sobolevjax.spaces.markov._geometry import Curvature, curvature_of
 from sobolevjax.spaces.markov._kernel import (
     Kernel,
     Outcome,
@@ -25,8 +29,9 @@ from sobolevjax.spaces.markov._starts import as_start
 from sobolevjax.walks._chain import Chain
 from sobolevjax.walks._walk import Walk, kernel_of
 
-_SEGMENT_BYTES = 2**22
-_ALIGNMENT = 64  # JAX takes over host memory without a copy if it is aligned to this
+_SEGMENT_BYTES = 2**21
+# In a segment, so that the progress bar moves. A costly move solves a geodesic equation.
+_CHEAP_MOVES, _COSTLY_MOVES = 2**23, 2**14
 _MOST_STEPS = 2**31 - 2**12
 _MOST_LOST = 0.01
 
@@ -55,7 +60,11 @@ def run(
         raise ValueError(f"steps and burn_in may add up to {_MOST_STEPS:,}; use more chains")
     points = as_start(walk.manifold, start, weighted=walk.method != "ball")
     rows = steps // thin
-    _require_memory(rows, points)
+    require_memory(
+        rows * points.size * points.dtype.itemsize,
+        f"{rows:,} draws of {len(points):,} chains",
+        "raise thin, or move steps into burn_in",
+    )
     samples, counts = _advance(*_prepare(walk, points, key), burn_in, thin, rows)
     acceptance, status = _summarize(counts, np.asarray(burn_in + rows * thin, points.dtype))
     chain = Chain(walk, samples, acceptance, status, burn_in, thin)
@@ -79,28 +88,50 @@ def _advance(
     step. So short segments are gathered in NumPy's memory, each while the next is computed. Runs of
     all lengths then share one program, too.
     """
-    whole = is_traced(state, seed) or next(iter(state.point.devices())).platform != "cpu"
+    whole = is_traced(kernel, state, seed) or next(iter(state.point.devices())).platform != "cpu"
     capacity = rows if whole else max(1, _SEGMENT_BYTES // state.point.nbytes)
 
-    def segment(first: int, steps: int, thin: int) -> Array:
+    def advance(segment: _Segment) -> tuple[_Segment, Array]:
         nonlocal state, counts
-        span = np.array([first, steps, thin], np.int32)
+        span = np.array(segment[:3], np.int32)
         state, points, counts = run_chains(kernel, state, counts, seed, span, capacity)
-        return points
+        return segment, points
 
-    def rows_from(row: int) -> Array:
-        return segment(burn_in + row * thin, min(capacity, rows - row) * thin, thin)
-
-    if burn_in:
-        segment(0, burn_in, burn_in)
-    pending = rows_from(0)
     if whole:
-        return pending, counts
-    samples = _aligned_empty((rows, *state.point.shape), state.point.dtype)
-    for row in range(0, rows, capacity):
-        ready, pending = pending, rows_from(row + capacity) if row + capacity < rows else pending
-        samples[row : row + capacity] = np.asarray(ready)[: rows - row]
+        *_, (_, points) = map(advance, _segments(burn_in, thin, rows, capacity, _MOST_STEPS))
+        return points, counts
+    costly = curvature_of(kernel.proposal.manifold) is Curvature.GENERAL
+    most = max((_COSTLY_MOVES if costly else _CHEAP_MOVES) // len(state.point), 1)
+    started = map(advance, _segments(burn_in, thin, rows, capacity, most))
+    samples, row = aligned((rows, *state.point.shape), state.point.dtype), 0
+    with progress(burn_in + rows * thin, "step") as bar:
+        for (segment, points), _ in itertools.pairwise(itertools.chain(started, [(None, None)])):
+            samples[row : row + segment.kept] = np.asarray(points)[: segment.kept]
+            row += segment.kept
+            bar.update(segment.steps)
     return jax.device_put(samples, may_alias=True), counts
+
+
+class _Segment(NamedTuple):
+    first: int
+    steps: int
+    thin: int
+    kept: int
+
+
+def _segments(burn_in: int, thin: int, rows: int, capacity: int, most: int) -> Iterator[_Segment]:
+    """A run in pieces that take at most `most` steps, and keep at most `capacity` rows."""
+
+    def unkept(first: int, end: int) -> Iterator[_Segment]:
+        for begin in range(first, end, most):
+            yield _Segment(begin, min(most, end - begin), most, 0)
+
+    yield from unkept(0, burn_in)
+    together, last = min(max(most // thin, 1), capacity), min(thin, most)
+    for row in range(0, rows, together):
+        first, kept = burn_in + row * thin, min(together, rows - row)
+        yield from unkept(first, first + thin - last)
+        yield _Segment(first + thin - last, kept * last, last, kept)
 
 
 @compiled
@@ -108,21 +139,3 @@ def _summarize(counts: Outcome, steps: np.ndarray) -> tuple[Array, Array]:
     stayed, lost = (count.astype(steps.dtype) for count in counts)
     failed = (lost.max() > 2 + _MOST_LOST * steps) | (lost.mean() > _MOST_LOST * steps)
     return 1 - stayed / steps, jnp.where(failed, Status.NOT_CONVERGED, Status.OK)
-
-
-def _aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    size = math.prod(shape) * dtype.itemsize
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    offset = -memory.ctypes.data % _ALIGNMENT
-    return memory[offset : offset + size].view(dtype).reshape(shape)
-
-
-def _require_memory(rows: int, points: Array) -> None:
-    size = rows * points.size * points.dtype.itemsize
-    known = "SC_PHYS_PAGES" in getattr(os, "sysconf_names", ())
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if known else 2**34
-    if size > memory / 2:
-        raise ValueError(
-            f"{rows:,} draws of {len(points):,} chains need {size / 2**30:,.1f} GiB, over half of "
-            "this machine's memory; raise thin, or move steps into burn_in"
-        )

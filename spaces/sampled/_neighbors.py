@@ -50,6 +50,11 @@ class Search:
 
         return map_rows(query, len(queries), _QUERY_ROWS)
 
+    @property
+    def order(self) -> Int[np.ndarray, " N"]:
+        """An order of the points in which those that are near mostly stand together."""
+        return np.arange(len(self.points)) if self._tree is None else self._tree.indices
+
     def _rotated(self, x: np.ndarray) -> np.ndarray:
         return x if self._axes is None else (x - self._center) @ self._axes
 
@@ -71,7 +76,7 @@ def nearest_neighbors(points: Any, k: int) -> Neighbors:
 
 def distinct_rows(points: np.ndarray) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " N"]]:
     """The first index of each distinct row, ascending, and the place of every row among those."""
-    keys = np.einsum("ij,j->i", points, np.random.default_rng(0).normal(size=points.shape[1]))
+    keys = np.einsum("ij,j->i", points, fixed_generator().normal(size=points.shape[1]))
     if np.diff(np.sort(keys)).all():
         return np.arange(len(points)), np.arange(len(points))
     _, first, inverse = np.unique(points, axis=0, return_index=True, return_inverse=True)
@@ -90,6 +95,11 @@ def randomness(distances: Float[np.ndarray, "M k"], dim: int) -> float:
     return float(min(touching / _TOUCHING, 1))
 
 
+def fixed_generator() -> np.random.Generator:
+    """The same numbers on every call. With a common seed they would repeat the user's samples."""
+    return np.random.default_rng(0x9E3779B97F4A7C15)
+
+
 def scattered(total: int, most: int) -> Int[np.ndarray, " most"]:
     """At most `most` ascending indices below `total`: scattered, and the same on every call."""
-    return np.sort(np.random.default_rng(0).choice(total, min(total, most), replace=False))
+    return np.sort(fixed_generator().choice(total, min(total, most), replace=False))

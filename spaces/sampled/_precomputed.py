@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from sobolevjax.spaces._checks import as_nonnegative, is_traced, require
+from sobolevjax.spaces._compile import rearranged
 from sobolevjax.spaces._space import Space
 
 _ASYMMETRY = 0.05  # relative; approximate solvers give slightly different values each way
@@ -73,8 +74,12 @@ class Precomputed(Space):
         xs = self.as_batch(xs, "xs")
         ys = xs if ys is None else self.as_batch(ys, "ys")
         first, last = self._with_index_last(xs, ys)
-        result = self.distances[first[:, None], last] if _is_index(first) else first[:, last]
-        return result if first is xs else result.T
+
+        def select(distances: Array, rows: Array, columns: Array) -> Array:
+            result = distances[rows[:, None], columns] if _is_index(rows) else rows[:, columns]
+            return result if first is xs else result.T
+
+        return rearranged(select, self.distances, first, last)
 
     def localize(self, f: Callable, x: Array) -> NoReturn:
         raise ValueError(

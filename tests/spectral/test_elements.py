@@ -6,9 +6,10 @@ import pytest
 import scipy.linalg
 import trimesh
 from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
 
 import sobolevjax as sj
-from sobolevjax.spaces import Euclidean, Mesh, PointCloud
+from sobolevjax.spaces import Euclidean, Mesh, PointCloud, Precomputed
 from tests.shapes import CIRCLE, ROLL, SPHERE, lifted, ring, sphere, square, swiss_roll, torus
 
 RANDOM = np.random.default_rng(1)
@@ -53,6 +54,13 @@ def test_a_large_uneven_sphere():
 )
 def test_the_defaults_follow_the_shape(x, exact, rtol):
     assert_allclose(by_volume(x).eigenvalues, exact, rtol=rtol)
+
+
+def test_samples_from_a_common_seed_are_not_special(rng):
+    """The choice of nodes must not repeat the random numbers that placed the samples."""
+    t, height = np.pi * (1.5 + 3 * rng.random(10_000)), 21 * rng.random(10_000)
+    x = np.column_stack([t * np.cos(t), height, t * np.sin(t)])
+    assert_allclose(by_volume(x).eigenvalues, ROLL, rtol=0.02)
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1e9])
@@ -101,6 +109,24 @@ def test_a_spectrum_is_a_basis():
     x = sphere(3000)
     s, y = by_volume(x, 9), 100 + x[:, 0] * x[:, 1]
     assert_allclose(sj.fit(s.space, x[:50], y[:50], basis=s, lam=1e-5).predict(x), y, atol=0.02)
+
+
+def test_a_new_batch_length_compiles_nothing(caplog):
+    x = sphere(300)
+    cloud, distances = by_volume(x, 10), cdist(x, x)
+    matrix = sj.spectrum(Precomputed(distances), k=4)
+    maps = [
+        (cloud.transform, x),
+        (matrix.transform, distances),
+        (sj.spectral.embedding(cloud, 2.0).transform, x),
+        (sj.spectral.heat_flow(cloud, x[:, 0], 1.0).predict, x),
+    ]
+    for f, points in maps:
+        f(points[:100])
+    with jax.log_compiles():
+        for f, points in maps:
+            assert len(f(points[:111])) == 111
+    assert "Compiling" not in caplog.text
 
 
 def test_the_icosphere():

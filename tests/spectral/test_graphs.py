@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
+from sklearn.datasets import make_swiss_roll
 
 import sobolevjax as sj
 from sobolevjax import spaces
@@ -55,6 +56,36 @@ def test_every_graph_is_in_the_units_of_the_laplacian(kernel, options):
 def test_the_default_graph_of_random_points(x, exact, rtol):
     s = sj.spectrum(PointCloud(x), x, len(exact), method="graph", measure="volume")
     assert_allclose(s.eigenvalues, exact, rtol=rtol)
+
+
+@pytest.mark.parametrize("d", [2, 3, 4])
+def test_a_boundary_does_not_enlarge_the_shape(d, rng):
+    x = np.pi * rng.random((3000, d))
+    s = sj.spectrum(PointCloud(x), x, d + 1, method="graph", measure="volume")
+    assert np.mean(s.eigenvalues[1:]) == pytest.approx(1, rel=0.03)
+    assert s.volume ** (1 / d) == pytest.approx(np.pi, rel=0.04)
+    known = sj.spectrum(Precomputed(cdist(x, x)), k=d + 1, measure="volume", dim=d)
+    assert_allclose(known.eigenvalues, s.eigenvalues, rtol=1e-3)
+
+
+@each_method
+@pytest.mark.parametrize(("count", "noise"), [(500, 0), (1000, 0), (1500, 0.3), (3000, 0.3)])
+def test_no_edge_joins_the_turns_of_a_roll(method, count, noise):
+    """One that does bends the first eigenfunction, a cosine of the length along the roll."""
+    for seed in range(3):
+        x, t = make_swiss_roll(count, noise=noise, random_state=seed)
+        s = sj.spectrum(PointCloud(x), x, 3, method=method, measure="volume")
+        cosine = np.cos(np.pi * (t**2 - t.min() ** 2) / np.ptp(t**2))
+        assert abs(np.corrcoef(s.transform(x)[:, 1], cosine)[0, 1]) > 0.995
+        assert_allclose(s.eigenvalues, ROLL[:3], rtol=0.2)
+
+
+def test_a_large_graph_keeps_the_order_of_its_samples():
+    x = sphere(31_000)
+    s = sj.spectrum(PointCloud(x), x, 4, method="graph", measure="volume")
+    assert_allclose(s.points, x, atol=1e-7)
+    rows = np.asarray(s.transform(x))[:, 1:]
+    assert np.abs(rows - x @ np.linalg.lstsq(x, rows)[0]).mean() < 0.03
 
 
 def test_a_matrix_of_distances_and_new_rows():

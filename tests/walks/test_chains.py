@@ -36,6 +36,7 @@ def angles(chains):
     return np.linspace([0, 0], [2 * np.pi, 0], chains, endpoint=False)
 
 
+@pytest.mark.slow
 def test_the_ball_walk_avoids_positive_curvature(optimized):
     chain = sj.walks.ball(TORUS, angles(128), h=1.5, steps=500, burn_in=10)
     assert_mean(np.cos(chain.samples[..., 0]), 0.207384, BIAS)
@@ -45,9 +46,9 @@ def test_the_ball_walk_avoids_positive_curvature(optimized):
 @pytest.mark.parametrize(
     ("method", "options", "stays"),
     [
-        ("geodesic", {}, 0.018),
-        ("tangent", {}, 0),
-        ("lazy", {"curvature": -1}, 0.29),
+        pytest.param("geodesic", {}, 0.018, marks=pytest.mark.slow),
+        pytest.param("tangent", {}, 0, marks=pytest.mark.slow),
+        pytest.param("lazy", {"curvature": -1}, 0.29, marks=pytest.mark.slow),
         ("metric", {}, 0.24),
     ],
 )
@@ -110,11 +111,14 @@ def test_brownian_motion_escapes_at_the_right_speed_until_it_overflows():
     assert sj.walks.brownian(plane, start, 200, throw=False).status == spaces.Status.NOT_CONVERGED
 
 
-def test_thinning_burn_in_and_segments_only_select_points():
+def test_thinning_burn_in_and_segments_only_select_points(monkeypatch):
     whole = np.asarray(sj.walks.metropolis(SPHERE, POLES, 0.3, 200).samples)
     assert whole.shape == (200, 4000, 3)
     assert whole.nbytes > 2 * _driver._SEGMENT_BYTES
     assert_allclose(np.linalg.norm(whole, axis=-1), 1, atol=1e-6)
+    thinned = sj.walks.metropolis(SPHERE, POLES, 0.3, 190, thin=7, burn_in=10)
+    assert np.array_equal(thinned.samples, whole[16::7])
+    monkeypatch.setattr(_driver, "_CHEAP_MOVES", 3 * len(POLES))  # segments shorter than thin
     thinned = sj.walks.metropolis(SPHERE, POLES, 0.3, 190, thin=7, burn_in=10)
     assert np.array_equal(thinned.samples, whole[16::7])
     other = sj.walks.metropolis(SPHERE, POLES, 0.3, 1, key=jax.random.PRNGKey(1))
@@ -165,7 +169,7 @@ REFUSED = [
     (lambda: sj.walks.ball(SPHERE, POLE, 4, 1), "h is 4, beyond the injectivity radius 3.14"),
     (lambda: sj.walks.ball(SPHERE, POLE, 1, 0), "steps must be an integer"),
     (lambda: sj.walks.ball(SPHERE, POLE, 1, 5, thin=6), "thin is 6"),
-    (lambda: sj.walks.ball(SPHERE, POLES, 1, 10**9), "need 44,703.5 GiB.* raise thin"),
+    (lambda: sj.walks.ball(SPHERE, POLES, 1, 10**9), "48,000.0 GB.* raise thin"),
     (lambda: sj.walks.ball(spaces.Wasserstein(SPHERE), POLE, 1, 1), "must be a manifold"),
     (lambda: sj.walks.metropolis(SPHERE, POLE, 1, 1, method="ball"), "method must be one of"),
     (lambda: sj.walks.metropolis(TORUS, [0, 0], 1, 1, method="lazy"), "needs curvature="),
