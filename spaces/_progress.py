@@ -1,14 +1,18 @@
 """The progress bar of long work."""
 
+import importlib
+import sys
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
 
 
 def progress(total: int | None, unit: str, *, initial: int = 0) -> Any:
     """A tqdm bar that appears after a second, and only on a terminal or in a notebook."""
-    from tqdm.auto import tqdm
-
-    return tqdm(total=total, unit=unit, initial=initial, disable=None, leave=False, delay=1)
+    # Without widgets, tqdm.auto warns in a notebook, and then hides the bar too.
+    bars = importlib.import_module("tqdm.auto" if find_spec("ipywidgets") else "tqdm.std")
+    hidden = False if "ipykernel" in sys.modules else None
+    return bars.tqdm(total=total, unit=unit, initial=initial, disable=hidden, leave=False, delay=1)
 
 
 def progress_of_loop(total: int, size: int, unit: str) -> Callable[[Any], None]:

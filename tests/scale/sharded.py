@@ -117,6 +117,22 @@ def measures():
         assert_allclose(actual, expected, 0.01)
 
 
+def neural():
+    x = RNG.normal(size=(256, 3)).astype("f4")
+    x /= np.linalg.norm(x, axis=1, keepdims=True)
+    y, slopes = x[:, 0] ** 2, 2 * x[:, :1] * (np.float32([1, 0, 0]) - x[:, :1] * x)
+
+    def trained(place):
+        network = sj.neural.default_network(SPHERE, place(x), width=8, depth=1)
+        options = {"steps": 50, "batch_size": 32, "gradients": place(slopes)}
+        return sj.neural.fit(SPHERE, place(x), place(y), network, **options)
+
+    actual, expected = trained(sharded), trained(np.asarray)
+    assert_allclose(actual.history.loss, expected.history.loss, 1e-3)
+    assert_allclose(actual.history.validation, expected.history.validation, 1e-3)
+    assert_allclose(actual.predict(x), expected.predict(x), atol=2e-3)
+
+
 if __name__ == "__main__":
     check, axis_type, *cluster = sys.argv[1:]
     jax.config.update("jax_disable_most_optimizations", True)

@@ -10,7 +10,7 @@ import pytest
 SCRIPT = Path(__file__).with_name("sharded.py")
 SLOW = [
     pytest.param(check, marks=pytest.mark.slow)
-    for check in ("small_fit", "large_fit", "default_fit", "sinkhorn", "measures")
+    for check in ("small_fit", "large_fit", "default_fit", "sinkhorn", "measures", "neural")
 ]
 
 
