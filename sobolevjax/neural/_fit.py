@@ -15,19 +15,18 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from sobolevjax import regression
 from sobolevjax.bases import Constant
-from sobolevjax.bases._scales import subsample
 from sobolevjax.forms._inputs import as_data, as_weights
-from sobolevjax.neural._networks import default_network
+from sobolevjax.neural._networks import default_network, pilot_of
 from sobolevjax.neural._training import Task, adam, as_key, generator, split, train
 from sobolevjax.regression._inputs import as_labels, as_penalties, as_scalar
 from sobolevjax.spaces import Space
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_count, as_nonnegative, is_traced
 from sobolevjax.spaces._compile import Function, compiled
+from sobolevjax.spaces._sharding import to_host
 
 _STEPS, _LEARNING_RATE, _WEIGHT_DECAY = 3000, 3e-3, 0.01
 _MOST_VALIDATION_SAMPLES = 4096
-_PILOT_SAMPLES = 1024
 
 
 class _Data(NamedTuple):
@@ -134,8 +133,8 @@ def fit(
 def _standardized(
     space: Space, x: Any, y: Array, weights: Array | None, gradients: Any, lam: Array | None
 ) -> _Data:
-    labels = np.asarray(y, float).reshape(len(y), -1)
-    shares = np.ones(len(y)) if weights is None else np.asarray(weights, float)
+    labels = to_host(y).astype(float).reshape(len(y), -1)
+    shares = np.ones(len(y)) if weights is None else to_host(weights).astype(float)
     shares = shares / shares.mean()
     labels = labels - shares @ labels / len(y)
     unit = np.sqrt(shares @ (labels**2).sum(axis=1) / len(y)) or np.float64(1)
@@ -146,12 +145,15 @@ def _standardized(
     data = _Data(space, x, labels, shares, gradients, unit, None)
     if lam is not None:
         return data._replace(lam=lam if as_scalar(lam, "lam") > 0 else None)
-    return data if gradients is None else data._replace(lam=_balancing_lam(data))
+    if gradients is None:
+        return data
+    x, gradients = pilot_of((x, gradients))
+    return data._replace(lam=_balancing_lam(data._replace(x=x, gradients=gradients)))
 
 
 @compiled
 def _balancing_lam(data: _Data) -> Array:
-    pilot = batches.take((data.x, data.gradients), subsample(len(data.y), _PILOT_SAMPLES))
+    pilot = data.x, data.gradients
     energy = batches.evaluate(lambda row: jnp.sum(_target_slopes(data, *row) ** 2), pilot).mean()
     return jnp.where(energy > 0, 1 / energy, 0)
 
@@ -166,7 +168,8 @@ def _with_head(network: Callable, data: _Data, key: PRNGKeyArray) -> _Model:
         )
     try:
         frozen = eqx.nn.inference_mode(network)
-        value = jax.eval_shape(lambda x: frozen(batches.take(x, 0)), data.x)
+        point = batches.map_arrays(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), data.x)
+        value = jax.eval_shape(lambda x: frozen(x), point)
     except (AttributeError, TypeError) as error:
         raise ValueError(
             f"network cannot be applied to one point of x ({error}); on measures, wrap it in "
@@ -194,10 +197,10 @@ def _loss(model: _Model, data: _Data, rows: Array, key: PRNGKeyArray) -> Array:
             slopes -= _target_slopes(data, x, gradient)
         return jnp.sum((value - y) ** 2) + data.lam * jnp.sum(slopes**2)
 
-    batch = batches.take((data.x, data.y, data.gradients), rows)
-    return jnp.mean(
-        data.weights[rows] * batches.vmap(term, *batch, jax.random.split(key, len(rows)))
-    )
+    batch = *batches.take((data.x, data.y, data.gradients), rows), jax.random.split(key, len(rows))
+    # One chunk, which on a mesh is divided among the devices.
+    terms = batches.map_chunks(lambda sample: term(*sample), batch, len(rows))
+    return jnp.mean(data.weights[rows] * terms)
 
 
 def _squared_error(model: _Model, data: _Data, rows: Array) -> Array:

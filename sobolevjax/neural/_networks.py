@@ -14,11 +14,12 @@ from sobolevjax.bases._features import Coordinates, Factorwise, features
 from sobolevjax.bases._moments import pooled
 from sobolevjax.bases._scales import subsample
 from sobolevjax.forms._inputs import as_data
-from sobolevjax.neural._training import Frozen, as_key, generator
+from sobolevjax.neural._training import Frozen, as_key, generator, unpinned
 from sobolevjax.spaces import Cylinder, Manifold, Measure, MeasureSpace, Product, Space
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_count
 from sobolevjax.spaces._compile import compiled
+from sobolevjax.spaces._sharding import replicated
 
 _PILOT_SAMPLES = 1024
 _MOMENTS = 128
@@ -76,13 +77,18 @@ def default_network(
     W. Both parts are trained, and it takes measures with any number of atoms.
     """
     x, key = as_data(space, x, "x"), as_key(key)
-    pilot = batches.take(x, subsample(batches.length(x), _PILOT_SAMPLES))
-    encoder, inputs = _encoder(space, pilot, generator(key, 3))
+    encoder, inputs = _encoder(space, pilot_of(x), generator(key, 3))
     network = ResidualNetwork(inputs, width=width, depth=depth, key=key)
     network = jax.tree.map(lambda a: a.astype(jnp.result_type(*jax.tree.leaves(x), a)), network)
     if isinstance(encoder, Cylinder):
         return Cylinder(Composition(network, encoder.outer), encoder.inner)
     return Composition(network, encoder)
+
+
+def pilot_of(batch: Any) -> Any:
+    """Enough samples of a concrete batch to set scales by, on one device."""
+    index = subsample(batches.length(batch), _PILOT_SAMPLES)
+    return unpinned(_gathered(batch, index))
 
 
 def standardizer(table: Array | np.ndarray, emphasis: Array | np.ndarray) -> Frozen:
@@ -124,6 +130,11 @@ def _moments(space: MeasureSpace, x: Measure, rng: np.random.Generator) -> Cylin
 
 
 _features = compiled(features)
+
+
+@compiled
+def _gathered(batch: Any, index: Array) -> Any:
+    return replicated(batches.take(batch, index))
 
 
 @compiled

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from sobolevjax.spaces._compile import Module, compiled
 from sobolevjax.spaces._progress import progress
+from sobolevjax.spaces._sharding import replicated
 from sobolevjax.storage import load, save
 
 _BLOCKS = 50
@@ -98,6 +99,11 @@ def generator(key: PRNGKeyArray, *stream: int) -> np.random.Generator:
     return np.random.default_rng([*np.asarray(jax.random.key_data(key)).ravel(), *stream])
 
 
+def unpinned(arrays: Any) -> Any:
+    """Replicated arrays, free to go to the devices of whatever data they are used with."""
+    return jax.device_put(jax.device_get(arrays))
+
+
 def train(
     model: Any,
     task: Task,
@@ -158,7 +164,7 @@ def train(
     history = History(
         taken.astype(int), losses, errors if len(task.validation) else None, np.int32(best_step)
     )
-    return eqx.combine(run.best, rest), jax.device_put(history)
+    return eqx.combine(unpinned(run.best), rest), jax.device_put(history)
 
 
 @compiled
@@ -200,7 +206,7 @@ def _block(
     parameters, state, losses = jax.lax.fori_loop(0, span[1], step, start)
     model = eqx.nn.inference_mode(eqx.combine(parameters, rest))
     held_out = error(model, data, validation) if len(validation) else jnp.zeros(())
-    return parameters, state, losses, held_out
+    return replicated((parameters, state, losses, held_out))
 
 
 def _resumed(checkpoint: str | os.PathLike, first: _Run, steps: int) -> _Run:
