@@ -102,9 +102,14 @@ class Quantiles(Module):
 
     def _slices(self, hinges: Float[Array, "lines t"], mean: Array) -> Float[Array, " k"]:
         levels = jnp.linspace(0, 1, self.bins + 1, dtype=hinges.dtype)
-        # maxₜ level · t − hinge(t), as the sum of its rises, since the hinges are convex.
-        rises = levels * jnp.diff(self.knots)[..., None] - jnp.diff(hinges)[..., None]
-        integrals = levels * self.knots[:, :1] + jax.nn.relu(rises).sum(axis=1)
+
+        def add_rise(total: Array, gaps: tuple[Array, Array]) -> tuple[Array, None]:
+            return total + jax.nn.relu(levels * gaps[0][:, None] - gaps[1][:, None]), None
+
+        # maxₜ level · t − hinge(t) is the sum of its rises, as the hinges are convex. On a CPU,
+        # this loop takes a tenth of the time of a reduction.
+        gaps = jnp.diff(self.knots).T, jnp.diff(hinges).T
+        integrals = jax.lax.scan(add_rise, levels * self.knots[:, :1], gaps, unroll=8)[0]
         centered = jnp.diff(integrals) * self.bins - (self.directions @ mean)[:, None]
         lines, d = self.directions.shape
         return centered.ravel() * (min(d, _MOST_AXES) / (lines * self.bins)) ** 0.5
