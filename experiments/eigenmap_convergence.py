@@ -1,8 +1,8 @@
 """Convergence of Laplacian eigenmaps on the sphere as N grows (Tewodrose, Theorems 3.1 and 3.2).
 
 At a fixed time t, the eigenvalues of the point-cloud operator tend to those of an integral
-operator, at the rate 1/√N (Theorem 3.2). If t shrinks slowly, they tend to λ / vol, and the
-eigenfunctions converge uniformly (Theorem 3.1).
+operator, at least at the rate 1/√N (Theorem 3.2). If t shrinks slowly, they tend to λ / vol, and
+the eigenfunctions converge uniformly (Theorem 3.1).
 """
 
 import argparse

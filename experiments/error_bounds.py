@@ -101,6 +101,8 @@ def check(name, space, basis, x, y, sizes, trials, rng, axes):
         axis.loglog(sizes, error - e, "o", label="observed")
         axis.loglog(sizes, (e + noise**2) * c.n / sizes, "k:", label="(e + σ²) n/N")
         axis.set(title=f"{name}, σ = {noise}", xlabel="N")
+        axis.set_xticks(sizes, [f"{size:,}" for size in sizes])
+        axis.set_xticks([], minor=True)
     print(f"    bounds exceeded, on errors and on tails: {violations}", flush=True)
 
 

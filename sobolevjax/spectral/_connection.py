@@ -90,11 +90,7 @@ def solve_connection(space: PointCloud | Mesh, k: int, options: GraphOptions) ->
         values[:most_parallel] <= pencil.tolerance * values[: most_parallel + 1][-1]
     )
 
-    weights, vectors = np.repeat(pencil.weights / pencil.weights.sum(), dim), vectors[:, :k]
-    vectors = (
-        vectors @ np.linalg.inv(np.linalg.cholesky(vectors.T @ (weights[:, None] * vectors))).T
-    )
-    dtype = pencil.points.dtype
+    vectors, dtype = pencil.orthonormalized(vectors[:, :k]), pencil.points.dtype
     table = vectors.reshape(n, dim, k).mT.astype(dtype) @ frames.mT.astype(dtype)
     fields = InterpolatedFields(space, jax.device_put(pencil.extend(table.reshape(n, -1))))
     return Solution(values[: k + 1], fields, int(parallel), pencil)

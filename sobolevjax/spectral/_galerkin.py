@@ -25,10 +25,21 @@ _ZERO = 1e-5  # an eigenvalue below this share of the last one counts as zero
 
 
 def ritz_spectrum(
-    space: Space, basis: Callable, x: Any, weights: Array | None, k: int, volume: float | None
+    space: Space,
+    basis: Callable,
+    x: Any,
+    weights: Array | None,
+    k: int,
+    volume: float | None,
+    *,
+    whiten: bool,
 ) -> Spectrum:
-    """The `k` lowest eigenpairs within the span of `basis`, for the weighted samples `x`."""
-    result = _ritz(space, basis, x, weights, k, None if volume is None else np.asarray(volume))
+    """The `k` lowest eigenpairs within the span of `basis`, for the weighted samples `x`.
+
+    A basis that is nearly orthonormal can do without `whiten`, which is slow to compile.
+    """
+    total = None if volume is None else np.asarray(volume)
+    result = _ritz(space, basis, x, weights, k, total, whiten)
     if not is_traced(result) and not np.isfinite(result.eigenvalues).all():
         assemble(space, basis, x, weights)  # names a point at which the basis is not finite
         rank = np.isfinite(result.eigenvalues).sum()
@@ -41,13 +52,25 @@ def ritz_spectrum(
 
 @compiled
 def _ritz(
-    space: Space, basis: Callable, x: Any, weights: Array | None, k: int, volume: Array | None
+    space: Space,
+    basis: Callable,
+    x: Any,
+    weights: Array | None,
+    k: int,
+    volume: Array | None,
+    whiten: bool,
 ) -> Spectrum:
     count, first = batches.length(x), batches.take(x, 0)
     if k > (n := size(basis, first)):
         raise ValueError(f"k is {k}, but the basis has only {n} functions; lower k")
-    orthogonal = orthogonalize(space, basis, x, weights)
-    values, has_constant = orthogonal.energies, intercept(basis, first) is not None
+    orthogonal: Callable
+    if whiten:
+        orthogonal = whitened = orthogonalize(space, basis, x, weights)
+        values = whitened.energies
+    else:
+        values, vectors = assemble(space, basis, x, weights).diagonalize()
+        orthogonal = bases.Composition(bases.Linear(vectors), basis)
+    has_constant = intercept(basis, first) is not None
     shares = jnp.ones(count, values.dtype) if weights is None else weights.astype(values.dtype)
     shares /= shares.sum()
     if has_constant:

@@ -17,12 +17,13 @@ from sobolevjax.spaces import SO, Euclidean, FlatTorus, Manifold, PointCloud, Sp
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import is_traced
 from sobolevjax.spaces.sampled._neighbors import Neighbors, Search, distinct_rows
+from sobolevjax.spaces.sampled._paths import edge_matrix
 from sobolevjax.spaces.sampled._point_cloud import distinct_search
 from sobolevjax.spaces.sampled._sampled import SampledManifold
 from sobolevjax.spaces.sampled._tangents import dimension_and_patch, growth_dimension
 
 _MOST_MATRIX_ROWS, _BLOCK_ENTRIES = 8192, 2**24
-_SHEPARD_NEIGHBORS = 8
+_SHEPARD_NEIGHBORS = 16
 _LEAST_GATHERED = 30_000
 
 
@@ -63,11 +64,16 @@ def as_samples(metric: Any, x: Any, dim: int | None) -> Samples:
 
 
 class Shepard(Basis):
-    """A mean of the `values` of the nearest `nodes` under `metric`, which is exact at the nodes."""
+    """The function with `values` at `nodes`, from the distances of `metric` alone.
+
+    It is a smooth mean of the nearest values, which gives it their slope, plus Shepard's
+    interpolant of the `residuals` that this mean leaves at the nodes.
+    """
 
     metric: Any
     nodes: Any
     values: Float[Array, "n k"]
+    residuals: Float[Array, "n k"]
 
     def __call__(self, x: Any) -> Float[Array, " k"]:
         return self._from_distances(batches.vmap(lambda y: self.metric.distance(x, y), self.nodes))
@@ -83,8 +89,8 @@ class Shepard(Basis):
 
     def _from_distances(self, distances: Float[Array, " n"]) -> Float[Array, " k"]:
         nearest, index = jax.lax.top_k(-distances, min(_SHEPARD_NEIGHBORS, len(distances)))
-        weights = shepard_weights((nearest / nearest[-1]) ** 2)[1]
-        return jnp.sum(weights[:, None] * self.values[index], axis=0)
+        smooth, peaked = (w[:, None] for w in shepard_weights((nearest / nearest[-1]) ** 2))
+        return jnp.sum(smooth * self.values[index] + peaked * self.residuals[index], axis=0)
 
 
 class _Coordinates(Samples):
@@ -153,7 +159,8 @@ class _Distances(Samples):
         if len(first) < total:
             self.points = batches.take(x, first)
             self.matrix = None if self.matrix is None else self.matrix[np.ix_(first, first)]
-        self.dim = dim or growth_dimension(self.nearest(max(min(16, total // 3), 4)).distances)
+        self.near = self.nearest(_SHEPARD_NEIGHBORS)
+        self.dim = dim or growth_dimension(self.near.distances[:, : max(total // 3, 4)])
 
     def nearest(self, count: int) -> Neighbors:
         return _smallest(self._blocks(), count)
@@ -162,7 +169,10 @@ class _Distances(Samples):
         return _centroid_offsets(self._blocks(), shares)
 
     def extend(self, values: np.ndarray) -> Callable:
-        return Shepard(self.metric, self.points, values)
+        squares = (self.near.distances / self.near.distances[:, -1:]) ** 2
+        smooth = self.near._replace(distances=shepard_weights(squares)[0])
+        residuals = values - edge_matrix(smooth, len(values)) @ values
+        return Shepard(self.metric, self.points, values, residuals.astype(values.dtype))
 
     def _blocks(self) -> Any:
         if self.matrix is None:

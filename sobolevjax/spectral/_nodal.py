@@ -34,11 +34,30 @@ class Pencil(NamedTuple):
     points: Any
     weights: Float[np.ndarray, " n"]
     extend: Callable[[np.ndarray], Callable]
-    volume: float | None
+    volume: float
     dim: int
     tolerance: float
     residual: float
     method: str
+
+    @property
+    def shares(self) -> Float[np.ndarray, " n"]:
+        """The probability of each node."""
+        return self.weights / self.weights.sum()
+
+    def volume_in(self, dtype: Any) -> float | None:
+        """The volume, or None if it is beyond the range of `dtype`."""
+        limits = np.finfo(dtype)
+        return self.volume if float(limits.tiny) < self.volume < float(limits.max) else None
+
+    def orthonormalized(self, vectors: Float[np.ndarray, "rn k"]) -> Float[np.ndarray, "rn k"]:
+        """`vectors`, with r rows for each node, by Gram–Schmidt, which spares the constant.
+
+        The mass matrix, for which they are orthonormal, may differ a little from `shares`.
+        """
+        shares = np.repeat(self.shares, len(vectors) // len(self.weights))
+        root = np.linalg.cholesky(vectors.T @ (shares[:, None] * vectors))
+        return vectors @ np.linalg.inv(root).T
 
 
 class LedByConstant(Basis):
@@ -75,19 +94,15 @@ def nodal_spectrum(space: Space, pencil: Pencil, k: int, dtype: Any) -> Spectrum
     zeros = np.count_nonzero(values == 0)
     if zeros >= k:
         zeros = connected_components(pencil.stiffness != 0, connection="strong")[0]
-    weights = pencil.weights / pencil.weights.sum()
-    # The mass matrix may differ a little from these weights. Gram–Schmidt spares the constant.
-    root = np.linalg.cholesky(vectors.T @ (weights[:, None] * vectors))
-    vectors = (vectors @ np.linalg.inv(root).T).astype(dtype)
-    fits = pencil.volume is not None and np.finfo(dtype).tiny < pencil.volume < np.finfo(dtype).max
+    vectors = pencil.orthonormalized(vectors).astype(dtype)
     return Spectrum(
         space=space,
         eigenvalues=values[:k].astype(dtype),
         next_eigenvalue=values[k] if len(values) > k else None,
         eigenfunctions=LedByConstant(jax.device_put(pencil.extend(vectors))),
         points=pencil.points,
-        weights=weights,
-        volume=pencil.volume if fits else None,
+        weights=pencil.shares,
+        volume=pencil.volume_in(dtype),
         dim=pencil.dim,
         components=zeros,
         tolerance=min(pencil.tolerance, MOST_TOLERANCE),

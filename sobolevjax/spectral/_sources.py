@@ -108,8 +108,9 @@ def spectrum(
         weights, volume = as_weights(weights, batches.length(x)), None
         if by_volume:
             weights, volume = _volume_weights(space, x, weights, dim)
-        basis = smooth_subspace(space, x, weights, k) if basis is None else basis
-        return ritz_spectrum(space, as_module(basis, "basis"), x, weights, k, volume)
+        trial = smooth_subspace(space, x, weights, k) if basis is None else basis
+        trial = as_module(trial, "basis")
+        return ritz_spectrum(space, trial, x, weights, k, volume, whiten=basis is not None)
 
     pencil = None if method == "graph" else _elements(space, x, k, dim, by_volume=by_volume)
     if pencil is None and method == "elements":
@@ -161,9 +162,8 @@ def _suits_ritz(space: Space, x: Any, dim: int | None, *, by_volume: bool) -> bo
     if isinstance(space, SampledManifold) or (by_volume and isinstance(space, Euclidean)):
         return False
     # Dimension and connectedness show in any embedding, and in a part of the samples.
-    table = np.asarray(
-        batches.evaluate(space.embed, np.asarray(x)[scattered(len(x), _MOST_INSPECTED)])
-    )
+    some = np.asarray(x)[scattered(len(x), _MOST_INSPECTED)]
+    table = np.asarray(batches.evaluate(space.embed, some))
     samples = as_samples(Euclidean(table.shape[1]), table, dim)
     # In high dimension the estimate falls short, and a graph would need too many samples anyway.
     return samples.dim >= min(space.dim, _LEAST_HIGH_DIMENSION) and is_connected(samples)

@@ -24,9 +24,10 @@ _SLACK = 0.01  # a rise in the mean log energy that may be chance
 def smooth_subspace(space: Space, x: Any, weights: Array | None, k: int) -> Callable:
     """The constant and the `k` smoothest functions in a default basis, with a ridge.
 
-    A rich basis holds functions that peak at an outlier and are flat at every sample, and those
-    would pass for low eigenfunctions. So the ridge, and the variant of the basis, are those whose
-    functions, found on either half of the samples, have the least energy on the other.
+    They are nearly orthonormal. A rich basis holds functions that peak at an outlier and are flat
+    at every sample, and those would pass for low eigenfunctions. So the ridge, and the variant of
+    the basis, are those whose functions, found on either half of the samples, have the least
+    energy on the other.
     """
     count = batches.length(x)
     if count < 4 or k > min(count, _MOST_FUNCTIONS // 2):
@@ -39,11 +40,14 @@ def smooth_subspace(space: Space, x: Any, weights: Array | None, k: int) -> Call
     halves = [batches.take(jax.device_get((x, weights)), fold) for fold in folds]
     trials = []
     for basis in _candidates(space, x, n):
-        forms = [_centered(assemble(space, basis, *half)) for half in halves]
+        assembled = [assemble(space, basis, *half) for half in halves]
+        forms = list(map(_centered, assembled))
         energy, ridge = _choose_ridge(forms, max(k - 1, 1), count)
-        trials.append((energy, basis, _smoothest(*np.mean(forms, axis=0), ridge, k)))
-    _, basis, vectors = min(trials, key=lambda trial: trial[0])
-    coefficients = np.pad(vectors, ((1, 0), (0, 0))).astype(jnp.result_type(*jax.tree.leaves(x)))
+        vectors = _smoothest(*np.mean(forms, axis=0), ridge, k)
+        means = np.asarray(assembled[0].mass)[0, 1:] @ vectors
+        trials.append((energy, basis, np.vstack([-means, vectors])))
+    _, basis, coefficients = min(trials, key=lambda trial: trial[0])
+    coefficients = coefficients.astype(jnp.result_type(*jax.tree.leaves(x)))
     return Constant() + Composition(Linear(coefficients), basis)
 
 

@@ -104,14 +104,13 @@ def vector_spectrum(
         )
     values, fields, parallel, pencil = solve_connection(space, k, options)
     dtype = pencil.points.dtype
-    fits = pencil.volume is not None and np.finfo(dtype).tiny < pencil.volume < np.finfo(dtype).max
     return VectorSpectrum(
         space=space,
         eigenvalues=on_device(values[:k], dtype),
         eigenfields=fields,
         points=on_device(pencil.points),
-        weights=on_device(pencil.weights / pencil.weights.sum(), dtype),
-        volume=on_device(pencil.volume if fits else None, dtype),
+        weights=on_device(pencil.shares, dtype),
+        volume=on_device(pencil.volume_in(dtype), dtype),
         next_eigenvalue=on_device(values[k] if len(values) > k else None, dtype),
         components=on_device(parallel, np.int32),
         tolerance=on_device(pencil.tolerance, dtype),

@@ -85,6 +85,11 @@ class Walk(Module):
         """The next state, and whether the chain moved. It stays where a geodesic fails."""
         return _step(self, key, state)
 
+    def __repr__(self) -> str:
+        if not eqx.is_array(self.h) or is_traced(self) or self.h.ndim:
+            return super().__repr__()
+        return f"Walk(on {type(self.manifold).__name__}, {self.method!r}, h={float(self.h):.3g})"
+
 
 def kernel_of(walk: Walk, dtype: Any) -> Kernel:
     """The cheapest implementation of `walk`, for points of the given `dtype`."""

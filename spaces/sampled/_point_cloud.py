@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from sobolevjax.spaces._checks import as_array, as_count, is_traced
 from sobolevjax.spaces.sampled._host import remembered
@@ -71,6 +71,10 @@ class PointCloud(SampledManifold):
     @property
     def description(self) -> tuple[Callable[..., Paths], tuple[int, ...], tuple[Array, ...]]:
         return _CloudPaths, (self.dim, self.neighbors), (self.points,)
+
+    def sample(self, key: PRNGKeyArray, n: int, *, start: Any = None) -> NoReturn:
+        """Refuse, as a cloud has no points but its own."""
+        raise ValueError("a PointCloud cannot be sampled; draw rows of its points, or use a Mesh")
 
     def __repr__(self) -> str:
         return (

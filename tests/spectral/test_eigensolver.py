@@ -69,5 +69,5 @@ def test_failure_is_an_error():
     stiffness = lattice(12)[0]
     with pytest.raises(RuntimeError, match="did not converge"):
         lowest_eigenpairs(stiffness, np.ones(12**3), 5, most_steps=2)
-    with pytest.raises(ValueError, match="GB.* lower k"):
+    with pytest.raises(ValueError, match=r"GB.* lower k"):
         lowest_eigenpairs(cycle(100_000), np.ones(100_000), 50_000)

@@ -29,6 +29,7 @@ def test_laws_on_spaces_of_measures(law, expected):
     assert s.multiplicities == tuple(np.unique(expected, return_counts=True)[1])
 
 
+@pytest.mark.slow
 def test_the_default_basis_on_wasserstein_space():
     for seed in 0, 1:
         shifts = np.random.default_rng(seed).normal(size=(2000, 1, 1)) / 2

@@ -130,6 +130,13 @@ def test_a_learned_metric():
     assert_allclose(jax.jit(s)(ring(200)[1]), s.transform(ring(100))[:2].mean(axis=0), atol=0.01)
 
 
+def test_eigenfunctions_from_distances_have_slopes_at_the_samples():
+    """Otherwise the penalty of a fit on them would vanish."""
+    s = sj.spectrum(Doubled(Euclidean(2)), ring(100), 3)
+    slopes = jax.jit(jax.jacfwd(s))(ring(100)[0])[1:, 1]
+    assert np.sum(slopes**2) == pytest.approx(2, rel=0.1)
+
+
 def test_a_weighted_manifold_keeps_its_drift():
     space = spaces.Weighted(Euclidean(1), lambda x: -jnp.sum(x**2) / 2)
     s = sj.spectrum(space, np.linspace(-6, 6, 1000), 4, method="graph", measure="volume")

@@ -54,6 +54,7 @@ def test_heat_flows_from_values_at_all_points_of_a_large_cloud():
     )
 
 
+@pytest.mark.slow
 def test_translates_in_wasserstein_space_have_mehlers_kernel():
     shifts, weights = np.polynomial.hermite_e.hermegauss(16)
     measures = spaces.Measure(shifts[:, None, None] + np.array([[-0.5], [0.5]]))

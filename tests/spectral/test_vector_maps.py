@@ -54,6 +54,7 @@ def test_the_graph_of_singer_and_wu():
     np.testing.assert_allclose(s.eigenvalues, np.repeat([1, 4.96, 10.74], [6, 10, 14]), rtol=0.006)
 
 
+@pytest.mark.slow
 def test_the_three_sphere():
     s = spectral.vector_spectrum(spaces.PointCloud(on_sphere(2500, d=3)), 10)
     np.testing.assert_allclose(s.eigenvalues, np.repeat([1, 2], [4, 6]), rtol=0.06)
@@ -113,6 +114,7 @@ def test_the_rescaled_distance_is_nearly_geodesic(t, d, expected):
     assert (distance / d) ** 2 == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_distance_has_a_gradient():
     s = exact(6)
 

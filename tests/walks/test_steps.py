@@ -71,6 +71,7 @@ def test_the_table_of_radii_is_exact_to_rounding():
 
 
 @pytest.mark.parametrize("name", ["SO(4)", "SPD"])
+@pytest.mark.slow
 def test_closed_jacobians_agree_with_autodiff(name, rng):
     manifold = MANIFOLDS[name].build()
     x, c = MANIFOLDS[name].draw(rng, 1)[0], rng.normal(size=manifold.dim)

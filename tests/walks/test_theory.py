@@ -67,6 +67,7 @@ def test_spectrum_of_the_flat_torus():
     assert_allclose(spectrum.eigenvalues, expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_spectrum_of_a_weighted_circle():
     count, reach = 1005, 100  # the ball holds 201 of the nodes
     index = np.arange(count)

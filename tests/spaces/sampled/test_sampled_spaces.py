@@ -69,6 +69,7 @@ def test_paths_do_not_jump_between_sheets_or_components():
     assert rings.distance(rings.points[0], rings.points[100]) == np.inf
 
 
+@pytest.mark.slow
 def test_the_default_fit_does_not_bridge_sheets():
     x = swiss_roll(2000)
     y = np.sin(np.hypot(x[:, 0], x[:, 2]) / 2) + x[:, 1] / 21
@@ -76,6 +77,7 @@ def test_the_default_fit_does_not_bridge_sheets():
     assert np.std(fit.predict(x[100:]) - y[100:]) < 0.025  # ambient functions give about 0.045
 
 
+@pytest.mark.slow
 def test_a_fit_on_a_mesh_has_the_tangential_energy():
     mesh = Mesh(ICOSPHERE.vertices, ICOSPHERE.faces)
     fit = sj.fit(mesh, mesh.vertices, mesh.vertices[:, 2], lam=1e-6)
@@ -84,6 +86,12 @@ def test_a_fit_on_a_mesh_has_the_tangential_energy():
     assert_allclose(fit.predict(x), x[:, 2], atol=0.02)
     assert np.mean(x**2) == pytest.approx(1 / 3, rel=0.01)
     assert mesh.area == pytest.approx(ICOSPHERE.area, rel=1e-5)
+
+
+def test_the_forms_of_a_mesh_are_tangential():
+    mesh = Mesh(ICOSPHERE.vertices, ICOSPHERE.faces)
+    forms = sj.assemble(mesh, lambda x: x, mesh.vertices)
+    assert_allclose(forms.stiffness, np.eye(3) * 2 / 3, atol=1e-3)
 
 
 @pytest.mark.parametrize("suffix", ["obj", "stl", "ply"])
@@ -113,6 +121,7 @@ def test_precomputed_points_are_indices_or_rows():
         (lambda: PointCloud(np.ones((5, 2))), "two distinct"),
         (lambda: PointCloud([[0, 1], [np.nan, 0]]), r"points\[1, 0\]"),
         (lambda: PointCloud(ring(9), dim=3), "dim is 3"),
+        (lambda: PointCloud(ring(9)).sample(jax.random.key(0), 2), "draw rows"),
         (lambda: jax.jit(PointCloud)(ring(9)), "outside jit"),
         (lambda: jax.grad(PointCloud(ring(9)).distance)(*ring(2)), "no derivative"),
         (lambda: Mesh(*square(3)).log(np.zeros(3), np.ones(3)), "no geodesic equation"),
