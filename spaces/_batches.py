@@ -5,6 +5,7 @@ A batch is a pytree whose arrays have the samples on their leading axis, except 
 """
 
 import abc
+import contextlib
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar
@@ -222,16 +223,19 @@ def by_buckets(function: Callable[[Any, Any], Any], batch: Any, most: int | None
     if not has_buckets(batch):
         return function(batch, None)
     results, done = None, 0
-    with progress(total, "sample") as bar:
+    with contextlib.ExitStack() as stack:
         for bucket, fresh in buckets(batch, most):
             part, count = function(bucket, fresh), int(fresh.sum())
             if is_traced(part):  # the function closes over a traced value
                 return function(batch, None)
-            results = _allocated(part, total) if results is None else results
+            if results is None:
+                results = _allocated(part, total)
+                bar = stack.enter_context(progress(total, "sample")) if count < total else None
             for whole, rows in zip(jax.tree.leaves(results), jax.tree.leaves(part), strict=True):
                 whole[done : done + count] = np.asarray(rows)[:count]
             done += count
-            bar.update(count)
+            if bar is not None:
+                bar.update(count)
     return jax.tree.map(to_device, results)
 
 

@@ -9,7 +9,7 @@ def require_memory(nbytes: float, what: str, alternative: str) -> None:
     """Raise `ValueError("<what> would take <size>, ...; <alternative>")` if it cannot be held."""
     if nbytes > _ALWAYS_FITS and nbytes > (capacity := _capacity()):
         raise ValueError(
-            f"{what} would take {nbytes / 1e9:,.1f} GB, but the memory holds "
+            f"{what} would take {nbytes / 1e9:,.1f} GB, but there is room for "
             f"{capacity / 1e9:,.1f} GB; {alternative}"
         )
 
@@ -24,8 +24,8 @@ def require_distances_fit(rows: int, columns: int, bytes_per_pair: int) -> None:
 
 
 def _capacity() -> int:
-    """The bytes of the default device. A CPU reports none, as it has those of the host."""
+    """The bytes of the default device. A CPU reports none, and has what is free on the host."""
     import psutil
 
     statistics = jax.local_devices()[0].memory_stats() or {}
-    return statistics.get("bytes_limit") or psutil.virtual_memory().total
+    return statistics.get("bytes_limit") or psutil.virtual_memory().available

@@ -143,7 +143,7 @@ NAN, DEGREES = changed(X, (7, 1), np.nan), X - 20
 IMAGES, BLANK = Measure.from_images(PIXELS).normalized(), changed(PIXELS, 4, 0)
 NOT_FINITE, LATLON = r"\[7, 1\] is nan, .*; drop, fill", r" has shape \(40, 2\).*from_latlon"
 MANY = np.zeros((2_000_000, 2), np.float32)
-TOO_LARGE = r" would take [\d,.]+ GB, but the memory holds [\d,.]+ GB; "
+TOO_LARGE = r" would take [\d,.]+ GB, but there is room for [\d,.]+ GB; "
 ERRORS = {
     r"measure\[4\] has no mass .*; drop it": lambda: Measure.from_images(BLANK).normalized(),
     r"mus\[4\] has mass 0": lambda: W2.transport(

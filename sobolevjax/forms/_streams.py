@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from sobolevjax.spaces import Manifold, Measure, MeasureGradient, Product, Space
+from sobolevjax.spaces import Manifold, Measure, Product, Space
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import is_traced
 from sobolevjax.spaces._host_arrays import concatenated_on_disk, to_device
@@ -82,8 +82,9 @@ def joined(chunks: Iterable, convert: Callable[[Any, str], Any], name: str) -> A
 
 
 def _is_lazy(value: Any) -> bool:
-    whole = isinstance(value, Sequence | Mapping | Measure | MeasureGradient)
-    return isinstance(value, Iterable) and not whole and not hasattr(value, "shape")
+    is_array = hasattr(value, "shape") or hasattr(value, "__array__")
+    is_whole = is_array or isinstance(value, Sequence | Mapping | Measure)
+    return isinstance(value, Iterable) and not is_whole
 
 
 def _is_batch(space: Space, chunk: Any) -> bool:

@@ -121,7 +121,7 @@ class Manifold(Space):
     def pairwise(self, xs: ArrayLike, ys: ArrayLike | None = None) -> Float[Array, "N M"]:
         xs = self.as_batch(xs, "xs")
         ys = xs if ys is None else self.as_batch(ys, "ys")
-        require_distances_fit(len(xs), len(ys), xs.dtype.itemsize)
+        require_distances_fit(len(xs), len(ys), 2 * xs.dtype.itemsize)  # blocks, then joined
         return _pairwise(self, xs, ys)
 
     def exp(self, x: ArrayLike, v: ArrayLike) -> Array:

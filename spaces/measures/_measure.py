@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_array, as_nonnegative, as_positive, is_traced, require
-from sobolevjax.spaces._compile import rearranged
+from sobolevjax.spaces._compile import compiled, rearranged
 from sobolevjax.spaces._describe import describe
 from sobolevjax.spaces._memory import require_memory
 from sobolevjax.spaces._sharding import mesh_of, to_host
@@ -191,7 +191,7 @@ class Measure(batches.PartlyShared):
         self._require_batch()
         if not is_traced(index) and not isinstance(index, slice):
             index = np.arange(len(self))[index]  # JAX would clamp an index that is out of range
-        return batches.map_arrays(lambda array: rearranged(getitem, array, index), self)
+        return _rows(self, index)
 
     def __iter__(self) -> Iterator[Self]:
         return (self[j] for j in range(len(self)))
@@ -224,7 +224,16 @@ class MeasureGradient(eqx.Module):
 
     def __getitem__(self, index: Any) -> Self:
         """The gradients at part of a batch."""
-        return jax.tree.map(lambda array: rearranged(getitem, array, index), self)
+        return _rows(self, index)
+
+
+def _rows(batch: Any, index: Any) -> Any:
+    if mesh_of(batch) is None:
+        return batches.map_arrays(lambda array: rearranged(getitem, array, index), batch)
+    return _take(batch, index if is_traced(index) else np.arange(batches.length(batch))[index])
+
+
+_take = compiled(batches.take)
 
 
 def _stack(arrays: list[Array], mode: Any) -> Any:

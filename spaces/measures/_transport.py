@@ -20,6 +20,8 @@ from sobolevjax.spaces.measures._measure_space import MeasureSpace
 from sobolevjax.spaces.transport._problem import Problem
 from sobolevjax.spaces.transport._solution import Solution
 
+_COPIES_OF_PLAN = 3  # one from each solver that may have found it, and the one chosen
+
 
 class Transport(eqx.Module):
     """The solution of a transport problem between m and n atoms, or of a batch of N problems.
@@ -78,12 +80,12 @@ class Transport(eqx.Module):
         """The coupling γ as a matrix. For Hellinger and HK, `upper` is μ(E) + ν(E) − 2γ(E × E)."""
         f, g = self.potentials
         require_memory(
-            f.nbytes * g.shape[-1],
-            f"plans of shape {(*f.shape, g.shape[-1])}",
+            _COPIES_OF_PLAN * f.nbytes * g.shape[-1],
+            f"building plans of shape {(*f.shape, g.shape[-1])}",
             "transport fewer pairs at a time, or use .gradient, which gives the mean displacement "
             "of each atom",
         )
-        return _for_each_pair(_plan, self)
+        return _for_each_pair(_plan, self, batches.chunk_rows(f.shape[-1] * g.shape[-1]))
 
     def __repr__(self) -> str:
         figures = (f"{name}={describe(getattr(self, name))}" for name in ("cost", "lower", "upper"))
@@ -110,6 +112,7 @@ def over_pairs(
     mus: Measure,
     nus: Measure,
     *rest: Any,
+    most: int | None = None,
 ) -> Any:
     """`function(space, problem, mus, nus, *rest, fresh)`, by buckets or divided among devices."""
     if not (mus.is_batch or nus.is_batch):
@@ -119,7 +122,7 @@ def over_pairs(
     if is_traced(shared):
         return _on_rows(shared, batch, None)
     return batches.by_buckets(
-        functools.partial(_on_rows, shared), batch, problem.pairs_per_chunk(mus, nus)
+        functools.partial(_on_rows, shared), batch, most or problem.pairs_per_chunk(mus, nus)
     )
 
 
@@ -172,11 +175,11 @@ def _once_jvp(primals: tuple, tangents: tuple) -> NoReturn:
     )
 
 
-def _for_each_pair(function: Callable, t: Transport) -> Any:
+def _for_each_pair(function: Callable, t: Transport, most: int | None = None) -> Any:
     if t.cost.ndim > t._ndim:  # t was returned from vmap
         return jax.vmap(lambda row: _for_each_pair(function, row))(t)
     on_pairs = jax.tree_util.Partial(_on_pairs, function)
-    return over_pairs(on_pairs, t._space, t._problem, t._mus, t._nus, t._solutions)
+    return over_pairs(on_pairs, t._space, t._problem, t._mus, t._nus, t._solutions, most=most)
 
 
 @compiled

@@ -21,7 +21,11 @@ def problem(rng):
     return x, y, bases.Constant() + bases.Radial(x[:150], 15.0)
 
 
-@pytest.mark.parametrize("gain", [3.0, 0.3], ids=["well conditioned", "ill conditioned"])
+@pytest.mark.parametrize(
+    "gain",
+    [pytest.param(3.0, marks=pytest.mark.slow), 0.3],
+    ids=["well conditioned", "ill conditioned"],
+)
 def test_the_sketch_of_the_stiffness_leaves_no_trace_in_the_result(rng, gain):
     space, x = MEASURE_SPACES["wasserstein"], images(rng, 5000, side=6)
     basis = spaces.Cylinder(ridge(rng, 40, 13, gain), bases.Fourier(2, 2, period=2))

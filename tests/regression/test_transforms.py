@@ -72,6 +72,7 @@ def test_monte_carlo_study_over_draws_and_penalties():
     assert_allclose(together, [0.1269, 0.1305, 0.2505], atol=1.5e-3)
 
 
+@pytest.mark.slow
 def test_a_default_fit_is_returned_from_jit_and_vmap(rng):
     x = rng.random((2, 30, 2))
     y = np.sin(4 * x[..., 0]) + 0.1 * rng.normal(size=(2, 30))
@@ -108,6 +109,7 @@ def test_failure_under_jit_raises_or_is_reported():
         jax.jit(lambda y: fit(y, True).predict(x))(y[1]).block_until_ready()
 
 
+@pytest.mark.slow
 def test_a_second_call_compiles_nothing(rng):
     traces = []
 

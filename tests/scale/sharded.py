@@ -107,7 +107,8 @@ def measures():
 
     def fitted(place):
         x = spaces.Measure.from_images(place(pixels))
-        t = space.transport(x, spaces.Measure.from_images(np.ones((3, 3)) / 4))
+        t = space.transport(x, x[3])
+        assert len(x[:5]) == len(t.gradient[:5].vertical) == 5
         energy = jax.grad(lambda lam: sj.fit(space, x, t.cost, basis, lam).energy)(0.1)
         return sj.fit(space, x, t.cost, basis, 0.1, gradients=t.gradient).coefficients, energy
 

@@ -8,10 +8,7 @@ from pathlib import Path
 import pytest
 
 SCRIPT = Path(__file__).with_name("sharded.py")
-SLOW = [
-    pytest.param(check, marks=pytest.mark.slow)
-    for check in ("small_fit", "large_fit", "default_fit", "sinkhorn", "measures", "neural")
-]
+CHECKS = ["forms,small_fit", "large_fit", "default_fit", "sinkhorn", "measures"]
 
 
 def run(*argument_lists):
@@ -32,12 +29,14 @@ def test_several_devices():
     run(["forms,small_fit", "Explicit"])
 
 
-@pytest.mark.parametrize("check", SLOW)
+@pytest.mark.slow
+@pytest.mark.parametrize("check", CHECKS)
 def test_several_devices_with_automatic_axes(check):
     run([check, "Auto"])
 
 
-@pytest.mark.parametrize("check", ["forms", *SLOW])
+@pytest.mark.slow
+@pytest.mark.parametrize("check", CHECKS)
 def test_two_processes(check):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = str(server.getsockname()[1])

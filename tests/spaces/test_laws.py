@@ -34,6 +34,8 @@ def is_quick(name, dtype):
     """Every manifold and every kind of measure, but few of their combinations."""
     if dtype == "float64":
         return name == "Sphere"
+    if name == "LevelSet":  # its geodesics take long to compile, and a chart's run the same code
+        return False
     return "(" not in name or name.endswith(("(3)", "(Euclidean)")) or name == "Wasserstein(Sphere)"
 
 

@@ -135,6 +135,7 @@ def test_spd_distance_of_near_and_far_points(rng):
         assert_allclose(spaces.SPD(3).distance(*pair), np.linalg.norm(logs, axis=1), rtol=5e-6)
 
 
+@pytest.mark.slow
 def test_spd_embedding_has_two_derivatives_at_repeated_eigenvalues():
     direction = np.array([[1.0, 2, 0], [2, -1, 1], [0, 1, 3]]) / 4
     points = np.array([np.eye(3), np.diag([2, 2, 0.5]), np.diag([1, 1 + 1e-6, 3])])

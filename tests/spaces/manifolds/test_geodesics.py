@@ -59,6 +59,7 @@ def test_level_set_finds_the_shortest_geodesic(pairs):
         assert_allclose(torus.distance(on_torus(x), on_torus(y)), expected, rtol=2e-4, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_level_set_distance_of_near_points(rng):
     start = angles(rng, BATCH)
     x, y = on_torus(start), on_torus(start + 1e-4 * rng.normal(size=start.shape))

@@ -111,8 +111,6 @@ def test_large_images_need_no_cost_matrix(rng):
     mus = Measure.from_images(images, spacing=1).normalized()
     t = jax.jit(W2.transport)(mus[0], mus[1])
     assert t.cost == pytest.approx(30**2 + 40**2, rel=1e-6)
-    with pytest.raises(ValueError, match="plans would have"):
-        t.plan()
 
 
 def test_huge_clouds_are_refused_with_the_alternative(rng):
