@@ -19,23 +19,36 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
+def precisely(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """`function`, with matrix products at full precision on accelerators too.
+
+    A rule for derivatives needs this of its own, as it is traced after its caller has returned.
+    """
+
+    @functools.wraps(function)
+    def precise(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return precise
+
+
 def compiled(
     function: Callable[_P, _R], *, rowwise: bool = False, **options: Any
 ) -> Callable[_P, _R]:
-    """`eqx.filter_jit`, with matrix products at full precision on accelerators too.
+    """`eqx.filter_jit` of `precisely(function)`, for arrays on any mesh.
 
     `rowwise` says that every result has a row for each sample, and so can be sharded like them.
     `options` are those of `jax.jit`.
     """
 
     @functools.wraps(function)
-    def precise(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        with jax.default_matmul_precision("highest"):
-            return with_automatic_axes(
-                lambda given: function(*given[0], **given[1]), (args, kwargs), rowwise=rowwise
-            )
+    def on_any_mesh(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        return with_automatic_axes(
+            lambda given: function(*given[0], **given[1]), (args, kwargs), rowwise=rowwise
+        )
 
-    return cast(Callable[_P, _R], eqx.filter_jit(precise, **options))
+    return cast(Callable[_P, _R], eqx.filter_jit(precisely(on_any_mesh), **options))
 
 
 compiled_rowwise = functools.partial(compiled, rowwise=True)

@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from sobolevjax.forms._linalg import gram_noise
 from sobolevjax.spaces._checks import as_array, as_nonnegative, is_traced
-from sobolevjax.spaces._compile import Module, compiled
+from sobolevjax.spaces._compile import Module, compiled, precisely
 from sobolevjax.spaces._numerics import safe_divide, safe_sqrt
 
 
@@ -120,6 +120,7 @@ def _eigenpairs(mass: Array, stiffness: Array) -> Eigenpairs:
 
 
 @_eigenpairs.defjvp
+@precisely
 def _eigenpairs_jvp(
     forms: tuple[Array, Array], changes: tuple[Array, Array]
 ) -> tuple[Eigenpairs, Eigenpairs]:

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_array, check_rows, is_eager, is_traced, require
-from sobolevjax.spaces._compile import compiled, compiled_rowwise, rearranged
+from sobolevjax.spaces._compile import compiled, compiled_rowwise, precisely, rearranged
 from sobolevjax.spaces._memory import require_distances_fit
 from sobolevjax.spaces._numerics import safe_sqrt
 from sobolevjax.spaces._sharding import is_spread, to_host
@@ -141,10 +141,11 @@ class Manifold(Space):
         x, v = self.as_points(x, "x"), self._as_arrays(v, "v")
         return self._broadcast(type(self).tangent_part, x=x, v=v)
 
+    @precisely
     def gradient(self, f: Callable, x: ArrayLike) -> Array:
-        with jax.default_matmul_precision("highest"):
-            return self._gradient(f, self.as_point(x, "x"))
+        return self._gradient(f, self.as_point(x, "x"))
 
+    @precisely
     def laplacian(self, f: Callable, x: ArrayLike) -> Array:
         """Δf(x) = div ∇f + Γ(log_density, f) at one point, with the shape of `f`'s value.
 
@@ -160,8 +161,7 @@ class Manifold(Space):
             return curvature + slope * jax.jvp(self.log_density, (point,), (v,))[1]
 
         directions = jnp.eye(point.size, dtype=point.dtype).reshape(-1, *point.shape)
-        with jax.default_matmul_precision("highest"):
-            return jax.vmap(second_derivative)(directions).sum(axis=0)
+        return jax.vmap(second_derivative)(directions).sum(axis=0)
 
     def as_points(self, x: Any, name: str) -> Array:
         x = self._as_arrays(x, name)
@@ -192,9 +192,7 @@ class Manifold(Space):
 
     def localize(self, f: Callable, x: Array) -> tuple[Callable, Float[Array, " r"]]:
         def local(z: Array) -> Array:
-            with jax.default_matmul_precision("highest"):
-                step = self.from_frame(x, z.reshape(x.shape))
-            return f(x + step)
+            return f(x + precisely(type(self).from_frame)(self, x, z.reshape(x.shape)))
 
         return local, jnp.zeros(x.size, x.dtype)
 

@@ -9,6 +9,7 @@ from jax.scipy.linalg import expm
 from jaxtyping import Array
 
 from sobolevjax.spaces._checks import require
+from sobolevjax.spaces._compile import precisely
 from sobolevjax.spaces.manifolds._manifold import POINT_TOLERANCE
 
 
@@ -39,6 +40,7 @@ def check_positive_definite(matrices: np.ndarray, name: str) -> None:
     require(least > matrices.shape[-1] * eps, name, cause, least)
 
 
+@precisely
 def log_positive(factor: Array, gap: Array) -> Array:
     """log M for a positive definite M, given both a `factor` of M = BBᵀ and the `gap` M − I.
 
@@ -55,6 +57,7 @@ def log_positive(factor: Array, gap: Array) -> Array:
     return symmetric(_known_logarithm(False, matrix, (vectors * logs) @ vectors.T))
 
 
+@precisely
 def log_rotation(gap: Array) -> Array:
     """A skew logarithm, with angles up to π, of the rotation I + `gap`."""
     identity = jnp.eye(len(gap), dtype=gap.dtype)
@@ -80,6 +83,7 @@ def _known_logarithm(is_skew: bool, matrix: Array, logarithm: Array) -> Array:
 
 
 @_known_logarithm.defjvp
+@precisely
 def _known_logarithm_jvp(
     is_skew: bool, primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from sobolevjax.spaces._checks import as_array, check_rows, is_traced
+from sobolevjax.spaces._compile import precisely
 from sobolevjax.spaces._numerics import safe_divide, safe_sqrt
 from sobolevjax.spaces._space import Space
 from sobolevjax.spaces.manifolds._manifold import Manifold
@@ -85,6 +86,7 @@ class MeasureSpace(Space):
             )
         return v
 
+    @precisely
     def gradient(self, f: Callable, x: Measure) -> MeasureGradient:
         """∇δf and δf on the atoms of `x`, for a `Cylinder` or any JAX function of a measure."""
         mu = self.as_point(x, "x")
@@ -127,6 +129,7 @@ class MeasureSpace(Space):
 
         return local, origin
 
+    @precisely
     def moment_gamma(self, inner: Callable, mu: Measure) -> Float[Array, "k k"]:
         """Γ(m, m)(μ) for the moments m(μ) = ∫ inner dμ, flattened."""
         slopes = self._moment_slopes(inner, mu.points)

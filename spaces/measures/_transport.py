@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import is_traced
-from sobolevjax.spaces._compile import compiled, compiled_rowwise
+from sobolevjax.spaces._compile import compiled, compiled_rowwise, precisely
 from sobolevjax.spaces._describe import describe
 from sobolevjax.spaces._memory import require_memory
 from sobolevjax.spaces._status import Status
@@ -151,6 +151,7 @@ def optimal_cost(problem: Problem, mus: Measure, nus: Measure, solutions: Soluti
 
 
 @optimal_cost.defjvp
+@precisely
 def _optimal_cost_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     *arguments, solutions = _once(primals)
 

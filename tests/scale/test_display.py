@@ -1,5 +1,7 @@
 """Reprs, and the progress of long work."""
 
+import contextlib
+
 import jax
 import numpy as np
 import pytest
@@ -33,17 +35,21 @@ def counts(monkeypatch):
     """How far each bar had come when it was closed."""
     closed = []
 
-    class Bar(tqdm.auto.tqdm):
+    class Bar(contextlib.AbstractContextManager):
+        def __init__(self, initial, **_):
+            self.n = initial
+
         def update(self, n):
             self.n += n
 
         def close(self):
             closed.append(self.n)
 
-        def __del__(self):
-            pass
+        def __exit__(self, *_):
+            self.close()
 
-    monkeypatch.setattr(tqdm.auto, "tqdm", Bar)
+    for module in (tqdm.auto, tqdm.std):
+        monkeypatch.setattr(module, "tqdm", Bar)
     return closed
 
 

@@ -30,7 +30,8 @@ def assert_precise(function, x):
     def total(x):
         return sum(jnp.sum(leaf) for leaf in jax.tree.leaves(function(x)))
 
-    assert not set(rounded_products(jax.make_jaxpr(jax.value_and_grad(total))(x).jaxpr))
+    places = set(rounded_products(jax.make_jaxpr(jax.value_and_grad(total))(x).jaxpr))
+    assert not places
 
 
 def test_forms_and_fits():
