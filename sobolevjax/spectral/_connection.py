@@ -92,7 +92,7 @@ def solve_connection(space: PointCloud | Mesh, k: int, options: GraphOptions) ->
 
     vectors, dtype = pencil.orthonormalized(vectors[:, :k]), pencil.points.dtype
     table = vectors.reshape(n, dim, k).mT.astype(dtype) @ frames.mT.astype(dtype)
-    fields = InterpolatedFields(space, jax.device_put(pencil.extend(table.reshape(n, -1))))
+    fields = InterpolatedFields(space, pencil.extend(table.reshape(n, -1)))
     return Solution(values[: k + 1], fields, int(parallel), pencil)
 
 

@@ -75,7 +75,7 @@ def _block_size(k: int) -> int:
     return k + max(4, k // 4)
 
 
-def _repeats(values: np.ndarray) -> np.ndarray:
+def _repeats(values: np.ndarray) -> Any:
     return repeats(values, SHIFT / 100)
 
 

@@ -57,7 +57,7 @@ def _ritz(
     x: Any,
     weights: Array | None,
     k: int,
-    volume: Array | None,
+    volume: Any,
     whiten: bool,
 ) -> Spectrum:
     count, first = batches.length(x), batches.take(x, 0)

@@ -140,7 +140,8 @@ class _Coordinates(Samples):
         return squares / np.maximum(squares + np.maximum(variances, 0), 1e-300)
 
     def extend(self, values: np.ndarray) -> Callable:
-        return Scattered(self.table, values, None if self.flat else self.manifold, self.dim)
+        nodes, table = jax.device_put((self.table, values))
+        return Scattered(nodes, table, None if self.flat else self.manifold, self.dim)
 
 
 class _Distances(Samples):
@@ -172,7 +173,8 @@ class _Distances(Samples):
         squares = (self.near.distances / self.near.distances[:, -1:]) ** 2
         smooth = self.near._replace(distances=shepard_weights(squares)[0])
         residuals = values - edge_matrix(smooth, len(values)) @ values
-        return Shepard(self.metric, self.points, values, residuals.astype(values.dtype))
+        tables = self.points, values, residuals.astype(values.dtype)
+        return Shepard(self.metric, *jax.device_put(tables))
 
     def _blocks(self) -> Any:
         if self.matrix is None:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -99,7 +98,7 @@ def nodal_spectrum(space: Space, pencil: Pencil, k: int, dtype: Any) -> Spectrum
         space=space,
         eigenvalues=values[:k].astype(dtype),
         next_eigenvalue=values[k] if len(values) > k else None,
-        eigenfunctions=LedByConstant(jax.device_put(pencil.extend(vectors))),
+        eigenfunctions=LedByConstant(pencil.extend(vectors)),
         points=pencil.points,
         weights=pencil.shares,
         volume=pencil.volume_in(dtype),

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -22,6 +23,7 @@ from sobolevjax.spectral._triangulation import GOOD, USABLE, Triangulation, tria
 _MESH_TOLERANCE = 1e-4  # an icosphere splits the seven-fold eigenvalue of the sphere by 6e-4
 _MOST_SMOOTHING_STEPS = 1000
 _PROBES = 2048
+_MOST_DISAGREEMENT = 0.025
 
 
 def mesh_pencil(mesh: Mesh) -> Pencil:
@@ -36,7 +38,7 @@ def mesh_pencil(mesh: Mesh) -> Pencil:
     def extend(values: np.ndarray) -> PiecewiseLinear:
         table = np.zeros((len(vertices), values.shape[1]), values.dtype)
         table[used] = values
-        return PiecewiseLinear(mesh, table)
+        return PiecewiseLinear(mesh, jax.device_put(table))
 
     return Pencil(
         elements.stiffness(),
@@ -83,6 +85,8 @@ def cloud_pencil(cloud: PointCloud, k: int, *, by_volume: bool) -> Pencil | None
     )
     weights = elements.volumes()
     volume, tolerance = weights.sum(), max(k / len(used), 2e-3)
+    # Simplices on which the corners disagree split repeated eigenvalues by about their share.
+    tolerance += min(1 - triangulation.quality(), _MOST_DISAGREEMENT)
     if by_volume:
         # Lumped masses give eigenvalues that are too low, and exact ones too high by about as much.
         mass = sparse.diags_array(weights) - elements.lumping_error() / 2
@@ -102,7 +106,7 @@ def cloud_pencil(cloud: PointCloud, k: int, *, by_volume: bool) -> Pencil | None
         mass,
         points,
         weights,
-        lambda values: Scattered(points, values, None, dim),
+        lambda values: Scattered(jax.device_put(points), jax.device_put(values), None, dim),
         volume=volume,
         dim=dim,
         tolerance=tolerance,
@@ -141,7 +145,7 @@ def _reach_boundary(
     """The nodes, with those on the boundary moved out to where the shape is likely to end."""
     elements, outward = triangulation
     dim = elements.simplices.shape[1] - 1
-    members = np.flatnonzero(outward.any(axis=1)[nodes.cells])
+    members = np.flatnonzero(outward[nodes.cells].any(axis=1))
     if not len(members):
         return nodes.points
     cells = nodes.cells[members]

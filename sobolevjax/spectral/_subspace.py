@@ -43,7 +43,7 @@ def smooth_subspace(space: Space, x: Any, weights: Array | None, k: int) -> Call
         assembled = [assemble(space, basis, *half) for half in halves]
         forms = list(map(_centered, assembled))
         energy, ridge = _choose_ridge(forms, max(k - 1, 1), count)
-        vectors = _smoothest(*np.mean(forms, axis=0), ridge, k)
+        vectors = _smoothest(np.mean(forms, axis=0), ridge, k)
         means = np.asarray(assembled[0].mass)[0, 1:] @ vectors
         trials.append((energy, basis, np.vstack([-means, vectors])))
     _, basis, coefficients = min(trials, key=lambda trial: trial[0])
@@ -81,17 +81,18 @@ def _choose_ridge(halves: list[tuple], k: int, count: int) -> tuple[float, float
     ridges = _RIDGES * np.median(np.diagonal(halves[0][1])) / count
     least, chosen = np.inf, ridges[0]
     for ridge in ridges:
-        energy = np.mean([_held_out_energy(*pair, ridge, k) for pair in (halves, halves[::-1])])
+        energy = np.mean([_held_out_energy(halves[i], halves[1 - i], ridge, k) for i in (0, 1)])
         if energy > least + _SLACK:
             break
         least, chosen = min(least, float(energy)), ridge
     return least, chosen
 
 
-def _smoothest(mass: np.ndarray, stiffness: np.ndarray, ridge: float, k: int) -> np.ndarray:
+def _smoothest(forms: Any, ridge: float, k: int) -> np.ndarray:
     """The coefficients of the `k` functions of least penalised energy, of variance about 1."""
     import scipy.linalg
 
+    mass, stiffness = forms
     n = len(mass)
     penalized = stiffness + ridge * np.eye(n)
     shares, vectors = scipy.linalg.eigh(mass, penalized, subset_by_index=(max(n - k, 0), n - 1))
@@ -102,7 +103,7 @@ def _held_out_energy(first: tuple, second: tuple, ridge: float, k: int) -> float
     """The mean log eigenvalue of the `second` forms, on the smoothest functions of the `first`."""
     import scipy.linalg
 
-    vectors = _smoothest(*first, ridge, k)
+    vectors = _smoothest(first, ridge, k)
     mass, stiffness = (vectors.T @ form @ vectors for form in second)
     stiffness += 1e-9 * np.trace(stiffness) * np.eye(len(mass))
     return -np.log(np.maximum(scipy.linalg.eigvalsh(mass, stiffness), 1e-300)).mean()

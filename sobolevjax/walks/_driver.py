@@ -103,9 +103,10 @@ def _advance(
     costly = curvature_of(kernel.proposal.manifold) is Curvature.GENERAL
     most = max((_COSTLY_MOVES if costly else _CHEAP_MOVES) // len(state.point), 1)
     started = map(advance, _segments(burn_in, thin, rows, capacity, most))
+    end: list[Any] = [None]  # taken in pairs, each segment is read while the next is computed
     samples, row = aligned((rows, *state.point.shape), state.point.dtype), 0
     with progress(burn_in + rows * thin, "step") as bar:
-        for (segment, points), _ in itertools.pairwise(itertools.chain(started, [(None, None)])):
+        for (segment, points), _ in itertools.pairwise(itertools.chain(started, end)):
             samples[row : row + segment.kept] = np.asarray(points)[: segment.kept]
             row += segment.kept
             bar.update(segment.steps)

@@ -88,7 +88,8 @@ class Mesh(SampledManifold):
         cause = "is {} outside the box of the mesh, more than the mesh's size; check the units"
         require(outside <= np.linalg.norm(high - low), name, cause, outside)
 
-    def sample(self, key: PRNGKeyArray, n: int) -> Float[Array, "n D"]:
+    def sample(self, key: PRNGKeyArray, n: int, *, start: Any = None) -> Float[Array, "n D"]:
+        """`n` independent points, uniform by area. They need no `start`."""
         first, second = jax.random.split(key)
         faces = jax.random.choice(first, self.faces, (as_count(n, "n", least=0),), p=self._areas())
         weights = jax.random.exponential(second, (n, 3, 1), self.vertices.dtype)

@@ -102,7 +102,7 @@ class Surface(Paths):
         """The vertices and then the points on the edges; and those of each face."""
         sides = np.sort(self.faces[:, [[0, 1], [1, 2], [2, 0]]], axis=2).reshape(-1, 2)
         edges, edge_of_side = np.unique(sides, axis=0, return_inverse=True)
-        start, end, count = *self.vertices[edges.T][:, :, None], len(_EDGE_POINTS)
+        (start, end), count = self.vertices[edges.T][:, :, None], len(_EDGE_POINTS)
         inner = (start + _EDGE_POINTS[:, None] * (end - start)).reshape(len(edges) * count, -1)
         members = len(self.vertices) + count * edge_of_side.reshape(-1, 3, 1) + np.arange(count)
         members = np.hstack([self.faces, members.reshape(len(self.faces), -1)])

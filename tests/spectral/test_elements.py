@@ -56,6 +56,13 @@ def test_the_defaults_follow_the_shape(x, exact, rtol):
     assert_allclose(by_volume(x).eigenvalues, exact, rtol=rtol)
 
 
+def test_irregular_triangles_do_not_split_an_eigenspace(rng):
+    x = rng.normal([0, 0, 0.5], 1, (3000, 3))
+    assert by_volume(x / np.linalg.norm(x, axis=1, keepdims=True), 9).multiplicities == (1, 3, 5)
+    tube = torus(0.2, rng.uniform(0, 2 * np.pi, (2, 2000)))
+    assert by_volume(tube, 7).multiplicities == (1, 2, 2, 2)
+
+
 def test_samples_from_a_common_seed_are_not_special(rng):
     """The choice of nodes must not repeat the random numbers that placed the samples."""
     t, height = np.pi * (1.5 + 3 * rng.random(10_000)), 21 * rng.random(10_000)
