@@ -83,11 +83,7 @@ def is_global(array: Any) -> bool:
 
 def to_host(array: Any) -> np.ndarray:
     """All of a concrete array. If it `is_global`, every process must make this call."""
-    if not is_global(array):
-        return np.asarray(array)
-    from jax.experimental.multihost_utils import process_allgather
-
-    return process_allgather(array, tiled=True)
+    return _from_all_processes(array) if is_global(array) else np.asarray(array)
 
 
 def local_copy(tree: _T) -> _T:
@@ -112,11 +108,18 @@ def local_rows(array: Any) -> list[tuple[int, np.ndarray]]:
 
 def first_message(message: str) -> str:
     """The first of all processes' messages that is not empty. Each must make this call."""
+    padded = np.frombuffer(message.encode().ljust(1024)[:1024], np.uint8)
+    messages = (
+        row.tobytes().decode(errors="ignore").strip() for row in _from_all_processes(padded[None])
+    )
+    return next(filter(None, messages), "")
+
+
+def _from_all_processes(array: Any) -> np.ndarray:
     from jax.experimental.multihost_utils import process_allgather
 
-    padded = np.frombuffer(message.encode().ljust(1024)[:1024], np.uint8)
-    messages = (row.tobytes().decode(errors="ignore").strip() for row in process_allgather(padded))
-    return next(filter(None, messages), "")
+    with jax.core.eval_context():  # it refuses to run within a transformation, such as `grad`
+        return process_allgather(array, tiled=True)
 
 
 def _shardings(tree: Any) -> Iterator[NamedSharding]:
