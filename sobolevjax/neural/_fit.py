@@ -21,7 +21,7 @@ from sobolevjax.neural._training import Task, adam, as_key, generator, split, tr
 from sobolevjax.regression._inputs import as_labels, as_penalties, as_scalar
 from sobolevjax.spaces import Space
 from sobolevjax.spaces import _batches as batches
-from sobolevjax.spaces._checks import as_count, as_nonnegative, is_traced
+from sobolevjax.spaces._checks import as_count, as_nonnegative, as_positive, is_traced
 from sobolevjax.spaces._compile import Function, compiled
 from sobolevjax.spaces._sharding import to_host
 
@@ -59,6 +59,7 @@ def fit(
     lam: ArrayLike | None = None,
     ridge: ArrayLike | None = None,
     weights: ArrayLike | None = None,
+    bound: ArrayLike | None = None,
     batch_size: int = 128,
     validation: float = 0.1,
     patience: int | None = None,
@@ -72,7 +73,7 @@ def fit(
     the trained network and its `history` a `History`. A run that diverges raises `RuntimeError`.
 
     Args:
-        space, x, y, weights: as for `sobolevjax.fit`.
+        space, x, y, weights, bound: as for `sobolevjax.fit`.
         network: an Equinox module from one point to Rⁿ; by default `default_network(space, x)`.
             If it takes a `key`, as for dropout, it gets one in training.
         optimizer: any optax optimiser; by default AdamW with a cosine schedule. It sees the loss
@@ -96,6 +97,7 @@ def fit(
     count = batches.length(x)
     y, weights = as_labels(y, count), as_weights(weights, count)
     lam, ridge = as_penalties(lam, ridge)
+    bound = None if bound is None else as_scalar(as_positive(bound, "bound"), "bound")
     if gradients is not None:
         gradients = space.as_tangents(gradients, x, "gradients", y.shape[1:])
     steps = _STEPS if steps is None else as_count(steps, "steps")
@@ -126,7 +128,9 @@ def fit(
         checkpoint=checkpoint,
     )
     basis = Constant() + eqx.nn.inference_mode(model.network)
-    result = regression.fit(space, x, y, basis, lam, ridge, weights=weights, gradients=gradients)
+    result = regression.fit(
+        space, x, y, basis, lam, ridge, weights=weights, gradients=gradients, bound=bound
+    )
     return dataclasses.replace(result, adapted=True, history=history)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from sobolevjax.spaces._checks import is_traced
 from sobolevjax.spaces._compile import Function, as_module
-from sobolevjax.storage._names import built_in_classes, functions, is_built_in
+from sobolevjax.storage._names import built_in_classes, function_name, functions, is_built_in
 
 _SEQUENCES = {"tuple": tuple, "list": list}
 
@@ -20,7 +20,7 @@ class Encoder:
 
     def __init__(self) -> None:
         self.arrays: list[np.ndarray] = []
-        self.own_parts: list[Any] = []
+        self.own_parts: dict[str, list[Any]] = {}  # by name
         self._positions: dict[int, tuple[int, Any]] = {}  # holds each array, to keep its id unique
 
     def encode(self, obj: Any) -> Any:
@@ -30,16 +30,19 @@ class Encoder:
             return obj
         if type(obj) in _SEQUENCES.values():
             return {type(obj).__name__: [self.encode(item) for item in obj]}
-        if type(obj) is dict:
-            return {"dict": [[self.encode(key), self.encode(obj[key])] for key in obj]}
+        if isinstance(obj, complex):
+            return self._array(np.complex128(obj))
+        if isinstance(obj, dict):
+            # Own parts are numbered in an order that does not depend on how the dict was built.
+            values = {key: self.encode(obj[key]) for key in sorted(obj, key=repr)}
+            return {"dict": [[self.encode(key), values[key]] for key in obj]}
         if isinstance(obj, Function):
             return {"callable": self.encode(eqx.combine(obj.arrays, obj.rest))}
         if is_built_in(type(obj)):
             fields = {name: self.encode(getattr(obj, name)) for name in _field_names(obj)}
             return {"class": type(obj).__name__, "fields": fields}
-        for name, function in functions().items():
-            if obj is function:
-                return {"function": name}
+        if name := function_name(obj):
+            return {"function": name}
         return self._own_part(obj)
 
     def _array(self, array: Any) -> dict:
@@ -64,12 +67,14 @@ class Encoder:
             raise ValueError(
                 f"a {type(obj).__name__} cannot be saved: it is no array, function or module"
             )
-        known = [eqx.filter(part, eqx.is_array_like, inverse=True) for part in self.own_parts]
+        namesakes = self.own_parts.setdefault(_name(obj), [])
+        known = (eqx.filter(part, eqx.is_array_like, inverse=True) for part in namesakes)
         index = next((i for i, other in enumerate(known) if eqx.tree_equal(code, other)), None)
         if index is None:
-            index = len(self.own_parts)
-            self.own_parts.append(obj)
-        return {"own": index, "name": _name(obj), "leaves": self.encode(jax.tree.leaves(data))}
+            index = len(namesakes)
+            namesakes.append(obj)
+        leaves = self.encode(jax.tree.leaves(data))
+        return {"own": index, "name": _name(obj), "leaves": leaves, "uses": _uses(code)}
 
 
 class Decoder:
@@ -98,8 +103,8 @@ class Decoder:
                 return functions()[name]
             case {"class": name, "fields": fields}:
                 return self._module(self._classes[name], fields)
-            case {"own": index, "name": name, "leaves": leaves}:
-                return self._own_part(index, name, self.decode(leaves))
+            case {"own": index, "name": name, "leaves": leaves, "uses": uses}:
+                return self._own_part(index, name, self.decode(leaves), uses)
             case dict():
                 ((kind, items),) = node.items()
                 return _SEQUENCES[kind](map(self.decode, items))
@@ -121,21 +126,29 @@ class Decoder:
             object.__setattr__(module, name, self.decode(fields[name]))
         return module
 
-    def _own_part(self, index: int, name: str, leaves: list) -> Any:
-        if index >= len(self._own_parts):
+    def _own_part(self, index: int, name: str, leaves: list, uses: list[str | None]) -> Any:
+        namesakes = self._own_parts.get(name, [])
+        if index >= len(namesakes):
             raise ValueError(
-                f"the file does not hold the code of {name}, which is part {index + 1} of your "
-                "own; pass like= those parts, or an object built the same way"
+                f"the file does not hold the code of {name}, and like has {len(namesakes)} parts "
+                "of that name; pass like= your own parts, or an object built the same way"
             )
-        data, code = eqx.partition(self._own_parts[index], eqx.is_array_like)
+        data, code = eqx.partition(namesakes[index], eqx.is_array_like)
         expected, structure = jax.tree.flatten(data)
         saved, given = ([np.shape(leaf) for leaf in side] for side in (leaves, expected))
         if saved != given:
             raise ValueError(
-                f"the saved {name} has arrays of shapes {saved}, but the "
-                f"{_name(self._own_parts[index])} in like has {given}"
+                f"the saved {name} has arrays of shapes {saved}, but that in like has {given}"
             )
+        for before, now in zip(uses, _uses(code), strict=False):
+            if before and now and before != now:
+                raise ValueError(f"the saved {name} uses {before} where that in like uses {now}")
         return eqx.combine(jax.tree.unflatten(structure, leaves), code)
+
+
+def _uses(code: Any) -> list[str | None]:
+    """The names of the activations in a user's module, as far as they are known."""
+    return [function_name(leaf) for leaf in jax.tree.leaves(code)]
 
 
 def _field_names(module: Any) -> list[str]:

@@ -46,7 +46,8 @@ def load(path: str | os.PathLike, *, like: Any = None) -> Any:
         path: the file.
         like: needed only if the object holds your own functions or modules: an object built the
             same way, or those parts themselves, as a tuple if there are several. They supply the
-            code, and the file supplies their arrays and numbers.
+            code, and the file supplies their arrays and numbers. Parts are matched by the name of
+            the function or class, and those of one name in order.
     """
     with open(path, "rb") as file:
         try:

@@ -33,3 +33,8 @@ def functions() -> dict[str, Callable]:
         for module, names in _JAX_FUNCTIONS.items()
         for name in names.split()
     }
+
+
+def function_name(obj: object) -> str | None:
+    """The name of `obj` among `functions`."""
+    return next((name for name, function in functions().items() if obj is function), None)

@@ -25,6 +25,7 @@ _DEPTH = 2
 _AXES, _BENDS = 128, 64
 _GAIN = 0.1  # of the network's outputs, in spreads of the quantiles
 _PILOT_PAIRS = 2048
+_LEAST_GAP = 1e-6
 
 
 class Code(NamedTuple):
@@ -34,7 +35,7 @@ class Code(NamedTuple):
     mean: Float[Array, " d"]  # empty, unless the distance of the means splits off exactly
     place: Float[Array, " k"]
     bend: Float[Array, " l"]
-    factors: Float[Array, " 2"]
+    factors: Float[Array, " 3"]  # α, β, and the length of a typical correction
 
 
 def squared_gap(u: Array, v: Array) -> Array:
@@ -44,23 +45,25 @@ def squared_gap(u: Array, v: Array) -> Array:
 def squared_distance(
     space: TransportSpace, first: Code, second: Code, gap: Callable = squared_gap
 ) -> Float[Array, ""]:
-    """At unit masses |Δmean|² + α A²/(A + B) + β √A, with (α, β) the mean of the `factors`.
+    """At unit masses |Δmean|² + α A²/(A + B) + β √A, with α and β the means of both codes'.
 
     A = |Δplace|² and B = |Δbend|² are from `gap`. These spaces are curved, so no Euclidean
     embedding alone can be exact: hence B. The last term is for discrete measures, whose mass moves
     from atom to atom, at a cost that is linear in a small change.
     """
-    flat, bent = gap(first.place, second.place), gap(first.bend, second.bend)
+    alpha, beta, unit = (first.factors + second.factors) / 2
+    # Powers of small gaps would overflow in second derivatives, and the least gaps are rounding.
+    unit = jax.lax.stop_gradient(unit)
+    flat = jax.nn.relu(gap(first.place, second.place) / unit**2 - _LEAST_GAP)
+    bent, lifted = gap(first.bend, second.bend) / unit**2, flat + _LEAST_GAP
+    slope = alpha * unit * lifted / (lifted + bent) + beta * jax.lax.rsqrt(lifted)
     offset, gain = mass_terms(space, first.root_mass, second.root_mass)
-    means = squared_gap(first.mean, second.mean)
-    alpha, beta = (first.factors + second.factors) / 2
-    shapes = alpha * flat * safe_divide(flat, flat + bent) + beta * safe_sqrt(flat)
-    return offset + gain * (means + shapes)
+    return offset + gain * (squared_gap(first.mean, second.mean) + unit * flat * slope)
 
 
 def flattened(code: Code) -> Code:
     """The code whose `squared_distance` is that of the vectors from `Metric.embed`."""
-    return code._replace(bend=code.bend[:0], factors=jnp.array([1, 0], code.place.dtype))
+    return code._replace(bend=code.bend[:0], factors=code.factors.at[0].set(1).at[1].set(0))
 
 
 class _Chart(Module):
@@ -118,7 +121,7 @@ class MeasureEmbedding(Module):
         least_radius = 1e-3 * (summaries.radius.mean() or 1)
         sizes = summaries.radius[:, None] + least_radius if _is_homogeneous(space) else 1
         spread = np.sqrt(np.var(table @ axes / sizes, axis=0).sum())
-        arrays = axes, table.mean(axis=0) @ axes, least_radius, _GAIN * spread
+        arrays = axes, table.mean(axis=0) @ axes, least_radius, _GAIN * (spread or 1)
         chart = _Chart(space, quantiles, *(jax.device_put(np.asarray(a, dtype)) for a in arrays))
 
         inputs = np.asarray(batches.evaluate(_Inputs(chart), sample))
@@ -139,7 +142,7 @@ class MeasureEmbedding(Module):
         place, unit, inputs = self.chart.function(summary, crowding)
         outputs = self.network(self.scaling(inputs)) @ self.head
         place, bend = place + unit * outputs[: len(place)], unit * outputs[len(place) : -2]
-        factors = jnp.stack([jnp.exp(outputs[-2] / 4), unit * jax.nn.softplus(outputs[-1])])
+        factors = jnp.stack([jnp.exp(outputs[-2] / 4), unit * jax.nn.softplus(outputs[-1]), unit])
         if not isinstance(self.space, Wasserstein):  # unit masses lie on a sphere
             place = jnp.append(place, 1) * jax.lax.rsqrt(1 + place @ place)
         mean = summary.mean if _is_homogeneous(self.space) else summary.mean[:0]

@@ -10,8 +10,6 @@ from sobolevjax.spaces import Measure
 from sobolevjax.spaces._compile import Module
 from sobolevjax.surrogate._dual import Dual
 
-BUCKET = 512  # measures in one compiled call, however many there are
-
 
 class Examples(NamedTuple):
     """N solved problems in random order, all at unit masses."""

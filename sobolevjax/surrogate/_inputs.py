@@ -4,12 +4,14 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from sobolevjax.spaces import Measure
 from sobolevjax.spaces._checks import is_traced
 from sobolevjax.spaces.measures._transport_space import TransportSpace
 from sobolevjax.spaces.transport._grid import is_grid
+
+BUCKET = 512  # measures in one compiled call, however many there are
 
 
 def as_training_set(space: Any, measures: Any, least: int) -> Measure:
@@ -36,9 +38,11 @@ def rows_of(measures: Measure, index: Any) -> Measure:
     )
 
 
-def image_grid(measures: Measure) -> Array | None:
+def image_grid(measures: Measure) -> Float[Array, "H W d"] | None:
     """The pixels of a batch of images."""
-    return measures.points if measures.image_shape and measures.shares_support else None
+    if not (measures.image_shape and measures.shares_support):
+        return None
+    return jax.device_put(np.asarray(measures._points).reshape(*measures.image_shape, -1))
 
 
 def as_queries(space: TransportSpace, grid: Array | None, mus: Any, name: str) -> Measure:
@@ -46,15 +50,14 @@ def as_queries(space: TransportSpace, grid: Array | None, mus: Any, name: str) -
     mus = space.as_points(mus, name)
     if grid is None or mus.image_shape is None:
         return mus
-    shape = mus.weights.shape[-1:] + grid.shape[1:]
-    same = shape == grid.shape
+    same = mus.image_shape == grid.shape[:-1]
     if same and (mus.shares_support or not mus.is_batch) and not is_traced(mus._points, grid):
-        ours, theirs = np.asarray(grid), np.asarray(mus._points).reshape(grid.shape)
+        ours, theirs = (np.asarray(a).reshape(-1, grid.shape[-1]) for a in (grid, mus._points))
         # Pixels that were moved one by one, as in a descent, form a cloud and not another grid.
         same = np.allclose(theirs, ours, rtol=1e-5, atol=0) or not is_grid(theirs, mus.image_shape)
     if not same:
         raise ValueError(
-            f"{name} is on a grid of shape {mus.image_shape} whose pixels differ from the "
-            f"{len(grid)} of training; resample it to that grid and spacing, or train anew"
+            f"{name} is on a grid of shape {mus.image_shape} whose pixels differ from those of "
+            f"training, {grid.shape[:-1]}; resample it to that grid and spacing, or train anew"
         )
     return mus

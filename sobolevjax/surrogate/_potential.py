@@ -15,9 +15,10 @@ from sobolevjax.spaces import Measure
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._compile import compiled
 from sobolevjax.surrogate._dual import Dual
-from sobolevjax.surrogate._estimator import BUCKET, Estimator, Examples
+from sobolevjax.surrogate._estimator import Estimator, Examples
+from sobolevjax.surrogate._inputs import BUCKET
 from sobolevjax.surrogate._kernel_ridge import KernelRidge
-from sobolevjax.surrogate._quantiles import Quantiles
+from sobolevjax.surrogate._quantiles import Quantiles, feature_table
 
 _MOST_CENTERS = 1024
 _KERNEL_WIDTH = 4.0  # in root-mean-square distances between samples
@@ -41,9 +42,7 @@ class PredictedPotential(Estimator):
         """The estimator, and its estimate for each example when that is left out."""
         measures, costs, codes = examples
         quantiles = Quantiles.for_measures(dual.space.base, measures)
-        table = np.asarray(
-            batches.by_buckets(lambda mus, _: _feature_table(quantiles, mus), measures, BUCKET)
-        )
+        table = feature_table(quantiles, measures)
         spread = np.sqrt(2 * table.var(axis=0, dtype=float).sum()) or 1.0
         kernels = Radial(table[:_MOST_CENTERS], _KERNEL_WIDTH * spread, kernel="matern32")
         ridge = KernelRidge(np.asarray(batches.evaluate(kernels, table), float))
@@ -83,13 +82,8 @@ class PredictedPotential(Estimator):
         return max(_width(self.quantiles, mus), *self.weights.shape)
 
     def _predict(self, mu: Measure) -> tuple[Float[Array, " n"], Float[Array, ""]]:
-        outputs = self.kernels(_features(self.quantiles, mu)) @ self.weights
+        outputs = self.kernels(self.quantiles.features(mu)) @ self.weights
         return self.mean_code + outputs[:-1], outputs[-1]
-
-
-def _features(quantiles: Quantiles, mu: Measure) -> Float[Array, " k"]:
-    summary = quantiles(mu)
-    return jnp.concatenate([summary.mean, summary.shape])
 
 
 def _dual_values(dual: Dual, mu: Measure, code: Array, softness: Array) -> Float[Array, " 2"]:
@@ -108,11 +102,6 @@ def _dual_values(dual: Dual, mu: Measure, code: Array, softness: Array) -> Float
 
 def _width(quantiles: Quantiles, mus: Measure) -> int:
     return mus.weights.shape[1] * (1 if mus.shares_support else len(quantiles.directions))
-
-
-@compiled
-def _feature_table(quantiles: Quantiles, mus: Measure) -> Float[Array, "N k"]:
-    return batches.evaluate(lambda mu: _features(quantiles, mu), mus)
 
 
 @compiled

@@ -16,8 +16,10 @@ from jaxtyping import Array, Float
 from sobolevjax.bases._features import Coordinates
 from sobolevjax.bases._scales import subsample
 from sobolevjax.spaces import Manifold, Measure
+from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._compile import Module, compiled
 from sobolevjax.spaces._numerics import safe_divide, safe_sqrt
+from sobolevjax.surrogate._inputs import BUCKET
 
 _FEATURES = 192
 _MOST_AXES = 32
@@ -85,6 +87,11 @@ class Quantiles(Module):
         hinges = jnp.sum(shares * jax.nn.relu(self.knots[..., None] - heights[:, None]), axis=-1)
         return Summary(mu.mass, mean, radius, radius * self._slices(hinges, jnp.zeros_like(mean)))
 
+    def features(self, mu: Measure) -> Float[Array, " d+k"]:
+        """The mean and the shape, in one vector."""
+        summary = self(mu)
+        return jnp.concatenate([summary.mean, summary.shape])
+
     def integrals(self, mu: Measure) -> Array:
         """What the features depend on unless they `follow`: ∫ (t − x)₊ dμ, and low moments."""
         return mu.integrate(self._inner)
@@ -113,6 +120,17 @@ class Quantiles(Module):
         centered = jnp.diff(integrals) * self.bins - (self.directions @ mean)[:, None]
         lines, d = self.directions.shape
         return centered.ravel() * (min(d, _MOST_AXES) / (lines * self.bins)) ** 0.5
+
+
+def feature_table(quantiles: Quantiles, measures: Measure) -> Float[np.ndarray, "N d+k"]:
+    """The `features` of a concrete batch."""
+    table = batches.by_buckets(lambda mus, _: _features(quantiles, mus), measures, BUCKET)
+    return np.asarray(table)
+
+
+@compiled
+def _features(quantiles: Quantiles, mus: Measure) -> Float[Array, "N d+k"]:
+    return batches.evaluate(quantiles.features, mus)
 
 
 @compiled

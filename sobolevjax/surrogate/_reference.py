@@ -16,8 +16,8 @@ from sobolevjax.spaces._compile import Module, compiled_rowwise
 from sobolevjax.spaces._numerics import safe_sqrt
 from sobolevjax.spaces.measures._transport_space import TransportSpace
 from sobolevjax.surrogate._dual import Dual, mass_terms, with_unit_mass
-from sobolevjax.surrogate._estimator import BUCKET, Estimator
-from sobolevjax.surrogate._inputs import as_queries
+from sobolevjax.surrogate._estimator import Estimator
+from sobolevjax.surrogate._inputs import BUCKET, as_queries
 
 _CHUNKS_PER_CACHE = 4
 

@@ -12,6 +12,7 @@ from sobolevjax.spaces import Hellinger, Measure, Transport
 from sobolevjax.spaces._checks import as_array, as_count, as_nonnegative, require
 from sobolevjax.spaces.measures._transport_space import TransportSpace
 from sobolevjax.surrogate._closed_form import ClosedForm
+from sobolevjax.surrogate._distinct import distinct
 from sobolevjax.surrogate._dual import Dual, mass_terms
 from sobolevjax.surrogate._estimator import Examples
 from sobolevjax.surrogate._inputs import as_training_set, image_grid, rows_of
@@ -26,6 +27,7 @@ _METHODS = {
     "trained_max_affine": MaxAffine.train,
 }
 _LEAST_SOLVES = 8
+_NEGLIGIBLE = 0.01  # of the median cost: copies of the reference have no relative error
 
 
 class _Labels(NamedTuple):
@@ -48,7 +50,7 @@ def train(
 
     Args:
         space: a Wasserstein, Hellinger–Kantorovich or Hellinger space.
-        measures: a batch of N histograms or clouds.
+        measures: a batch of N histograms or clouds. Of any that are nearly equal, one is used.
         reference: one measure, with n atoms.
         solves: the most transport problems to solve, calibration included; they are drawn from
             `measures`. Or solves you already have: `space.transport(measures, reference)`, or an
@@ -77,16 +79,20 @@ def train(
 
     masses = np.asarray(measures.weights).sum(axis=1, dtype=float)
     order = generator(key).permutation(np.flatnonzero(masses > 0))
+    is_given = isinstance(solves, Transport) or np.ndim(solves)
+    most = len(order) if is_given else as_count(solves, "solves", least=_LEAST_SOLVES)
+    if len(order) >= _LEAST_SOLVES:
+        order = order[: 2 * most]
+        order = order[distinct(space.base, rows_of(measures, order))][:most]
     if len(order) < _LEAST_SOLVES:
         raise ValueError(
-            f"measures must have {_LEAST_SOLVES} members with mass, but has {len(order)}"
+            f"measures must have {_LEAST_SOLVES} distinct members with mass, but has {len(order)}"
         )
-    if isinstance(solves, Transport) or np.ndim(solves):
+    if is_given:
         given = _given(space, measures, reference, solves, potentials)
         labels = _Labels(*(array[order] for array in given))
     else:
         require(potentials is None, "potentials", "needs the costs of those solves, as solves=")
-        order = order[: as_count(solves, "solves", least=_LEAST_SOLVES)]
         labels = solve_in_blocks(
             lambda rows: _labels(solve_closely(space, rows_of(measures, order[rows]), reference)),
             len(order),
@@ -105,7 +111,8 @@ def train(
     estimates, tiny = np.maximum(estimates, 0), np.finfo(dtype).tiny
     errors = np.abs(estimates - costs[last])
     scores = (errors + (labels.slack / gain)[last]) / np.sqrt(estimates + tiny)
-    relative = (errors / ((labels.costs / gain)[last] + tiny))[labels.costs[last] > 0]
+    apart = labels.costs[last] > _NEGLIGIBLE * np.median(labels.costs)
+    relative = (errors / ((labels.costs / gain)[last] + tiny))[apart]
     figures = relative.mean() if len(relative) else 0.0, np.sort(scores)
     error, scores = (jax.device_put(np.asarray(figure, dtype)) for figure in figures)
     return Surrogate(reference, method, len(order), error, dual, estimator, scores, grid)

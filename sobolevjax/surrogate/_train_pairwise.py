@@ -18,7 +18,7 @@ from sobolevjax.spaces.measures._transport_space import TransportSpace
 from sobolevjax.surrogate._embedding import MeasureEmbedding, flattened, squared_distance
 from sobolevjax.surrogate._inputs import as_training_set, image_grid, rows_of
 from sobolevjax.surrogate._metric import Metric
-from sobolevjax.surrogate._quantiles import Quantiles
+from sobolevjax.surrogate._quantiles import Quantiles, feature_table
 from sobolevjax.surrogate._slopes import localize, slopes_of, squared_norm
 from sobolevjax.surrogate._solves import solve_closely, solve_in_blocks
 
@@ -74,7 +74,7 @@ def train_pairwise(
         return _labels(space, solve_closely(space, mus, nus), mus, nus)
 
     squares, slopes = solve_in_blocks(solve, len(pairs), 2 * measures.weights.shape[1])
-    floor = np.asarray(1e-3 * squares.mean() or 1, squares.dtype)
+    floor = np.asarray(1e-3 * (np.median(squares) or squares.mean()) or 1, squares.dtype)
     data = jax.device_put(_Solved(measures, pairs, squares, slopes, floor))
     held_out, rows = max(int(_HELD_OUT_SHARE * len(pairs)), 4), np.arange(len(pairs))
     steps = steps or min(max(len(pairs) // 5, 1000), 20_000)
@@ -99,8 +99,7 @@ def _pairs(
     total = len(measures) * (len(measures) - 1) // 2
     count = min(count, total)
     pool = subsample(len(measures), _POOL)
-    summaries = batches.evaluate(quantiles, rows_of(measures, pool))
-    search = NearestNeighbors().fit(np.hstack([summaries.mean, summaries.shape]))
+    search = NearestNeighbors().fit(feature_table(quantiles, rows_of(measures, pool)))
     wanted = int(_NEAR_SHARE * count)
     nearest = search.kneighbors(n_neighbors=-(-wanted // len(pool)), return_distance=False)
     # A pair i > j has the number i (i − 1) / 2 + j.
@@ -134,7 +133,9 @@ def _loss(embedding: MeasureEmbedding, data: _Solved, rows: Array, key: PRNGKeyA
         energy = sum(squared_norm(embedding.space, at, ours - true) for at, ours, true in sides)
         # The flat part alone is what `embed` gives.
         errors = jnp.sqrt(((jnp.stack([estimate, flat]) - square) / size) ** 2 + 1e-4)
-        return errors[0] + _FLAT_WEIGHT * errors[1] + _SLOPE_WEIGHT * energy / (8 * size)
+        # Between equal measures, the potentials are arbitrary.
+        slope_error = energy / (8 * size) * (square / size)
+        return errors[0] + _FLAT_WEIGHT * errors[1] + _SLOPE_WEIGHT * slope_error
 
     mus, nus = (batches.take(data.measures, side) for side in data.pairs[rows].T)
     return batches.vmap(term, mus, nus, data.squares[rows], data.slopes[rows]).mean()

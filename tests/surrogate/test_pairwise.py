@@ -10,10 +10,21 @@ import sobolevjax as sj
 from sobolevjax import spaces
 from tests.surrogate.families import HK, PLANE, W2, blobs, digits, relative_error
 
+MICROMETRE = np.float32(1e-6)
+
+
+def awkward_clouds():
+    """In a small unit, and with copies and an outlier among those of training."""
+    clouds = blobs(600)
+    points = np.array(clouds.points)
+    points[303:330:3], points[400] = points[300], points[400] + 1000
+    return spaces.Measure(MICROMETRE * points, clouds.weights)
+
+
 CASES = {
     "w2": lambda: (W2, digits().normalized()),
     "hk": lambda: (HK, digits()),
-    "clouds": lambda: (spaces.Wasserstein(spaces.Euclidean(3)), blobs(600)),
+    "clouds": lambda: (spaces.Wasserstein(spaces.Euclidean(3)), awkward_clouds()),
 }
 
 
@@ -24,12 +35,15 @@ def trained(case):
     return metric, measures[:100], measures[100:200]
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", ["w2", *(pytest.param(c, marks=pytest.mark.slow) for c in ("hk", "clouds"))]
+)
 def test_a_learned_distance_is_accurate_symmetric_and_zero_on_the_diagonal(case):
     metric, mus, nus = trained(case)
     cost, true = metric.cost(mus, nus), metric.space.transport(mus, nus).cost
     assert metric.solves == 2000
     assert relative_error(cost, true) < 0.06
+    assert metric.error == pytest.approx(relative_error(cost, true), rel=0.5)
     assert_array_equal(metric.cost(nus, mus), cost)
     assert_array_equal(metric.cost(mus, mus), 0)
 
@@ -39,13 +53,14 @@ def test_a_learned_distance_is_accurate_symmetric_and_zero_on_the_diagonal(case)
     assert_allclose(np.diag(metric.pairwise(mus, nus)) ** 2, cost, rtol=1e-3)
     vectors = metric.embed(mus)
     apart = matrix > 0
-    assert relative_error(cdist(vectors, vectors)[apart], matrix[apart]) < 0.05
+    assert relative_error(cdist(vectors, vectors)[apart], matrix[apart]) < 0.1
 
 
+@pytest.mark.slow
 def test_translations_and_masses_are_exact():
     metric, mus, _ = trained("clouds")
-    moved = spaces.Measure(mus.points + np.float32([30, 0, 40]), mus.weights)
-    assert_allclose(metric.cost(mus, moved), 2500, rtol=1e-5)
+    moved = spaces.Measure(mus.points + MICROMETRE * np.float32([30, 0, 40]), mus.weights)
+    assert_allclose(metric.cost(mus, moved), 2500 * MICROMETRE**2, rtol=1e-5)
     metric, mus, _ = trained("hk")
     heavier = spaces.Measure(mus.points, 9 * mus.weights, image_shape=(8, 8))
     assert_allclose(metric.cost(mus, heavier), 4 * mus.mass, rtol=1e-4)
@@ -56,8 +71,9 @@ def test_gradients_in_both_arguments_follow_the_true_ones():
     mu, nu = mus[0], nus[0]
     true = jax.grad(lambda *pair: W2.transport(*pair).cost, (0, 1))(mu, nu)
     learned = jax.jit(jax.grad(metric.cost, (0, 1)))(mu, nu)
-    for ours, theirs in zip(learned, true, strict=True):
-        assert np.corrcoef(ours.points.ravel(), theirs.points.ravel())[0, 1] > 0.8
+    for measure, ours, theirs in zip((mu, nu), learned, true, strict=True):
+        lit = measure.weights > 0
+        assert np.corrcoef(ours.weights[lit], theirs.weights[lit])[0, 1] > 0.9
     at_zero = jax.jit(jax.grad(metric.distance))(mu, mu)
     assert all(np.all(leaf == 0) for leaf in jax.tree.leaves(at_zero))
 

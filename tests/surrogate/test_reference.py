@@ -36,7 +36,13 @@ def exact(model, mus):
 
 
 @pytest.mark.parametrize(
-    ("case", "most"), [("w2", 0.025), ("w1", 0.015), ("hk", 0.02), ("clouds", 0.01)]
+    ("case", "most"),
+    [
+        ("w2", 0.025),
+        pytest.param("w1", 0.015, marks=pytest.mark.slow),
+        ("hk", 0.02),
+        ("clouds", 0.01),
+    ],
 )
 def test_estimates_bounds_and_intervals_on_new_measures(case, most):
     model, test, t = trained(case)
@@ -64,6 +70,7 @@ def test_the_lower_bound_holds_far_from_the_training_data(rng, case):
     assert np.all(lower[:64] > 0)
 
 
+@pytest.mark.slow
 def test_images_as_clouds_and_moved_pixels_take_the_general_path():
     model, test, _ = trained("w2")
     image = test[0]
@@ -120,6 +127,7 @@ def test_the_gradient_points_the_way_of_the_true_cost(case):
     assert ours @ theirs > 0.7 * np.linalg.norm(ours) * np.linalg.norm(theirs)
 
 
+@pytest.mark.slow
 def test_derivatives_agree_with_finite_differences(rng, float64):
     model, test, _ = trained("w2")
     image = jax.tree.map(lambda array: array.astype(float), test[2])
@@ -157,6 +165,19 @@ def test_solves_already_at_hand():
         train(solves=costs[:3])
 
 
+def test_copies_in_training_do_not_flatter_the_error_or_the_intervals(rng):
+    model, test, t = trained("clouds")
+    clouds = blobs(SOLVES, seed=1)
+    points, weights = np.tile(clouds.points, (2, 1, 1)), np.tile(clouds.weights, (2, 1))
+    points[0], weights[0] = model.reference.points, model.reference.weights
+    twins = spaces.Measure(points + 0.003 * rng.normal(size=points.shape).astype("f4"), weights)
+    model = sj.surrogate.train(model.space, twins, model.reference, solves=SOLVES)
+    low, high = model.interval(test)
+    assert model.error == pytest.approx(relative_error(model.cost(test), t.cost), rel=0.4)
+    assert np.mean((low <= t.cost) & (t.cost <= high)) > 0.89
+
+
+@pytest.mark.slow
 def test_the_maximum_of_affine_functionals():
     model, test, t = trained("w2")
     others = digits().normalized()[:SOLVES]
@@ -202,6 +223,8 @@ def test_bad_input_is_named():
     ):
         with pytest.raises(ValueError, match="mus is on a grid of shape"):
             model.cost(spaces.Measure.from_images(**grid).normalized())
+    with pytest.raises(ValueError, match=r"mus is on a grid of shape \(4, 16\)"):
+        jax.jit(model.cost)(spaces.Measure.from_images(pixels).normalized())
     with pytest.raises(ValueError, match=r"mus\[0\] has mass .* use \.normalized"):
         model.cost(digits())
     with pytest.raises(ValueError, match="needs 999 examples"):
