@@ -247,6 +247,7 @@ def independently(function: Callable[[Any, Any], Any], shared: Any, batch: Any) 
     if not (axes := _dividing_axes(batch)):
         return function(shared, batch)
     arrays, rest = eqx.partition(shared, eqx.is_array)
+    structure: Any
     leaves, structure = jax.tree.flatten(batch)
     mapped = structure.flatten_up_to(in_axes(batch))
     whole, divided = PartitionSpec(), PartitionSpec(axes)

@@ -122,6 +122,6 @@ def _from_all_processes(array: Any) -> np.ndarray:
         return process_allgather(array, tiled=True)
 
 
-def _shardings(tree: Any) -> Iterator[NamedSharding]:
+def _shardings(tree: Any) -> Iterator[Any]:
     arrays = (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array))
     return (jax.typeof(array).sharding for array in arrays)

@@ -52,11 +52,12 @@ def joined(chunks: Iterable, convert: Callable[[Any, str], Any], name: str) -> A
     """One batch of all the `chunks`, kept on disk."""
     stream = (batch for _, batch in read(chunks, convert, name))
     first = next(stream)
+    structure: Any
     leaves, structure = jax.tree.flatten(first)
     axes = structure.flatten_up_to(batches.in_axes(first))
 
     def rows(batch: Any) -> Iterator[np.ndarray]:
-        if jax.tree.structure(batch) != structure:
+        if structure != jax.tree.structure(batch):
             raise ValueError(f"{name} has chunks of different kinds; give them all one layout")
         for array, like, axis in zip(jax.tree.leaves(batch), leaves, axes, strict=True):
             if array.shape[1:] != like.shape[1:]:

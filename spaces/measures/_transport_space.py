@@ -68,7 +68,8 @@ class TransportSpace(MeasureSpace):
     def distance(self, x: Measure, y: Measure) -> Float[Array, "*N"]:
         x, y = self._as_pair(x=x, y=y)
         problem = self._problem(x, y, self.solver)
-        return raise_on_failure(*over_pairs(_distances, self, problem, x, y), _messages(problem))
+        distances, status = over_pairs(_distances, self, problem, x, y)
+        return raise_on_failure(distances, status, _messages(problem))
 
     def pairwise(self, xs: Measure, ys: Measure | None = None) -> Float[Array, "N M"]:
         """The distance from each of `xs` to each of `ys`.
