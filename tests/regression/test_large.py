@@ -113,8 +113,10 @@ def test_qr_needs_the_slopes_of_only_some_of_very_many_samples(rng):
 
 
 @pytest.mark.slow
-def test_a_default_fit_planned_on_a_pilot_minimises_over_all_samples(rng):
-    space, x = spaces.Euclidean(4), np.float32(rng.normal(size=(2**18 + 1, 4)))
+def test_a_default_fit_planned_on_a_pilot_minimises_over_all_samples(rng, monkeypatch):
+    for module in ("_fit", "_plan"):
+        monkeypatch.setattr(f"sobolevjax.regression.{module}.PILOT_SAMPLES", 2**13)
+    space, x = spaces.Euclidean(4), np.float32(rng.normal(size=(2**15 + 1, 4)))
     y = np.sin(x[:, 0]) + 0.5 * rng.normal(size=len(x))
     fit = sj.fit(space, x, y)
     direct = sj.fit(space, x, y, fit.basis, fit.lam, fit.ridge)
