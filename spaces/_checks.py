@@ -107,6 +107,13 @@ def as_positive(value: Any, name: str) -> Array:
     return array
 
 
+def as_scalar(value: Array, name: str) -> Array:
+    """`value`, if it is one number."""
+    if value.ndim:
+        raise ValueError(f"{name} must be one number, but has shape {value.shape}")
+    return value
+
+
 def as_count(value: Any, name: str, *, least: int = 1) -> int:
     """`value` as a Python integer of at least `least`."""
     if not hasattr(value, "__index__") or operator.index(value) < least:

@@ -2,10 +2,10 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from sobolevjax.spaces._numerics import safe_sqrt
+from sobolevjax.spaces._seeds import fixed_generator
 
 # Among more candidates the centres would cover the data more evenly, but favour its outliers.
 CANDIDATES_PER_CENTER = 4
@@ -21,7 +21,7 @@ def spread_centers(
     scaled = (x - x[0]) / scale
     columns = jax.lax.stop_gradient(scaled).T
     # A fixed handicap breaks the ties of gridded data in the same way in every precision and unit.
-    handicap = np.random.default_rng(0).uniform(0.9, 1, len(x)).astype(x.dtype)
+    handicap = fixed_generator().uniform(0.9, 1, len(x)).astype(x.dtype)
 
     def squares_from(point: Array) -> Array:
         return jnp.sum((columns - point[:, None]) ** 2, axis=0)

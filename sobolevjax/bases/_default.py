@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from sobolevjax.bases._basis import Composition, Constant
@@ -13,11 +12,12 @@ from sobolevjax.bases._centers import CANDIDATES_PER_CENTER, spread_centers
 from sobolevjax.bases._features import features, has_modes
 from sobolevjax.bases._indices import require_size
 from sobolevjax.bases._radial import MOST_DIRECT_COORDINATES, Radial
-from sobolevjax.bases._scales import subsample
 from sobolevjax.spaces import Cylinder, Euclidean, Manifold, Space
 from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spaces._checks import as_count
 from sobolevjax.spaces._compile import compiled_quickly
+from sobolevjax.spaces._seeds import fixed_generator, subsample
 from sobolevjax.spaces.sampled._sampled import SampledManifold
 
 _MOST_FUNCTIONS, _MOST_FUNCTIONS_IN_LOW_DIMENSION = 1024, 1536
@@ -70,7 +70,7 @@ def default_candidates(space: Space, samples: list[Any], n: int, variants: Any) 
     most = CANDIDATES_PER_CENTER * n
     first, *others = (batches.take(x, subsample(batches.length(x), most)) for x in samples)
     function, table, scales = features(space, first, unfold=True)
-    table = jnp.concatenate([table, *(batches.evaluate(function, x) for x in others)])
+    table = jnp.concatenate([table, *(evaluate(function, x) for x in others)])
     table = _extended(table, n - 1)
 
     def basis(variant: Array) -> Callable:
@@ -116,5 +116,5 @@ def _local_spacings(centers: Float[Array, "n k"], scale: Array) -> Float[Array, 
 
 def _extended(table: Float[Array, "N k"], rows: int) -> Float[Array, "rows k"]:
     """`table`, followed by perturbed rows of it if it has too few."""
-    i, j, k = np.random.default_rng(0).integers(len(table), size=(3, max(rows - len(table), 0)))
+    i, j, k = fixed_generator().integers(len(table), size=(3, max(rows - len(table), 0)))
     return jnp.concatenate([table, table[i] + 0.4 * (table[j] - table[k])])

@@ -13,7 +13,7 @@ from sobolevjax.bases._moments import inner_functions
 from sobolevjax.bases._scales import robust_spread
 from sobolevjax.bases._unfolding import COORDINATES, unfolding
 from sobolevjax.spaces import Cylinder, Euclidean, Manifold, MeasureSpace, Product, Space
-from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spaces._numerics import safe_divide, safe_norm
 from sobolevjax.spaces._product import ProductManifold
 from sobolevjax.spaces.sampled._sampled import SampledManifold
@@ -44,7 +44,7 @@ def features(space: Space, x: Any, *, unfold: bool = False) -> Features:
     function, modes = _feature_map(space, x)
     if unfold and isinstance(space, SampledManifold):
         function = Concatenation(function, unfolding(space))
-    table = batches.evaluate(function, x)
+    table = evaluate(function, x)
     spread = robust_spread(table)
     if isinstance(space, Euclidean):
         emphases = jnp.tile(safe_divide(1, spread), (4, 1))

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from sobolevjax.bases._basis import Basis
 from sobolevjax.spaces import Manifold, Mesh
-from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spaces._checks import is_traced
 from sobolevjax.spaces.sampled._host import map_rows, on_host, remembered
 from sobolevjax.spaces.sampled._neighbors import distinct_rows
@@ -48,8 +48,8 @@ class Scattered(Basis):
     def on_batch(self, x: Array) -> Float[Array, "N k"]:
         """The values at a batch. Outside `jit` NumPy does the work, and nothing is compiled."""
         if is_traced(self, x):
-            return batches.evaluate(self, x)
-        x = np.asarray(x if self.manifold is None else batches.evaluate(self.manifold.embed, x))
+            return evaluate(self, x)
+        x = np.asarray(x if self.manifold is None else evaluate(self.manifold.embed, x))
         nodes, values = np.asarray(self.nodes), np.asarray(self.values)
         if np.array_equal(x, nodes):
             return self.values
@@ -84,7 +84,7 @@ class PiecewiseLinear(Basis):
     def on_batch(self, x: Array) -> Float[Array, "N k"]:
         """The values at a batch. Outside `jit` NumPy does the work, and nothing is compiled."""
         if is_traced(self, x):
-            return batches.evaluate(self, x)
+            return evaluate(self, x)
         surface = remembered(Surface, self.mesh.vertices, self.mesh.faces)
         faces, weights = surface.locate(np.asarray(x))
         values = np.asarray(self.values)

@@ -14,6 +14,7 @@ from sobolevjax.bases._radial import Radial
 from sobolevjax.bases._scales import mean_and_spread, nonzero
 from sobolevjax.spaces import Measure, MeasureSpace, Wasserstein
 from sobolevjax.spaces._numerics import safe_divide, safe_norm, safe_sqrt
+from sobolevjax.spaces._seeds import fixed_generator
 
 _POOLED_ATOMS = 8192
 _MOST_QUADRATIC_COORDINATES = 16
@@ -83,7 +84,7 @@ def pooled(x: Measure) -> Measure:
         # Half of the mass is spread evenly, as new measures visit where these have little.
         return Measure(x.points, (weights + weights.mean()) / 2, point_ndim=x.point_ndim)
     draws = -(-_POOLED_ATOMS // len(x))
-    levels = (np.arange(draws) + np.random.default_rng(0).random((len(x), draws))) / draws
+    levels = (np.arange(draws) + fixed_generator().random((len(x), draws))) / draws
 
     def sample(points: Array, weights: Array, levels: Array) -> Array:
         totals = jnp.cumsum(weights)

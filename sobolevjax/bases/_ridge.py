@@ -12,6 +12,7 @@ from sobolevjax.bases._basis import Basis, as_table, as_vector
 from sobolevjax.bases._scales import mean_and_spread, nonzero
 from sobolevjax.spaces._checks import as_array, as_count, as_positive
 from sobolevjax.spaces._compile import as_module
+from sobolevjax.spaces._seeds import as_key
 
 
 class Ridge(Basis):
@@ -68,7 +69,7 @@ class Ridge(Basis):
         for other activations each ridge passes through a data point.
         """
         x, n = as_table(x, "x"), as_count(n, "n")
-        weight_key, bias_key = jax.random.split(jax.random.key(0) if key is None else key)
+        weight_key, bias_key = jax.random.split(as_key(key))
         center, spread = mean_and_spread(x)
         # Drawn in float32, so that a key gives the same features in both precisions.
         normal = jax.random.normal(weight_key, (n, x.shape[1]), jnp.float32)

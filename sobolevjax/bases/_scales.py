@@ -1,8 +1,7 @@
 """The location and scale of data."""
 
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from sobolevjax.spaces._numerics import safe_sqrt
 
@@ -27,8 +26,3 @@ def robust_spread(x: Float[Array, "N d"]) -> Float[Array, " d"]:
 def nonzero(scale: Array) -> Array:
     """`scale`, with 1 where it is 0, so that dividing leaves a constant column alone."""
     return jnp.where(scale > 0, scale, 1)
-
-
-def subsample(total: int, most: int) -> Int[np.ndarray, " most"]:
-    """At most `most` ascending indices below `total`: scattered, and the same on every call."""
-    return np.sort(np.random.default_rng(0).choice(total, min(total, most), replace=False))

@@ -9,7 +9,7 @@ from sklearn.utils.validation import validate_data
 
 from sobolevjax.spaces import Manifold, Measure, MeasureSpace, Product, Space, Wasserstein
 from sobolevjax.spaces._checks import as_count, as_nonnegative, require
-from sobolevjax.spaces.measures._wasserstein import _MASS_TOLERANCE
+from sobolevjax.spaces.measures._wasserstein import MASS_TOLERANCE
 
 FLOATS = (np.float64, np.float32)
 
@@ -86,7 +86,7 @@ def _from_columns(space: Any, table: np.ndarray, image_shape: Any) -> Any:
             "has mass {}, but Wasserstein space holds probability measures; divide each image by "
             'its sum, as sklearn.preprocessing.Normalizer("l1") does'
         )
-        require(np.abs(masses - 1) <= _MASS_TOLERANCE, "X", cause, masses)
+        require(np.abs(masses - 1) <= MASS_TOLERANCE, "X", cause, masses)
     return Measure.from_images(images)
 
 

@@ -25,6 +25,7 @@ from sobolevjax.forms._stiffness import framed_method, stiffness_method
 from sobolevjax.forms._streams import is_chunked, read
 from sobolevjax.spaces import Measure, Space
 from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import buckets, evaluate, has_buckets
 from sobolevjax.spaces._checks import as_array, is_traced
 from sobolevjax.spaces._compile import Module, as_module, compiled_quickly, rearranged
 from sobolevjax.spaces._host_arrays import to_device
@@ -67,8 +68,8 @@ def _assemble_chunks(space: Space, basis: Callable, chunks: Iterable) -> Forms:
     """The forms from one pass that stores nothing. They are pooled in double precision."""
     total: Any = 0
     for name, chunk in read(chunks, functools.partial(as_chunk, space), "x"):
-        whole = not batches.has_buckets(chunk)
-        for bucket, fresh in [(chunk, None)] if whole else batches.buckets(chunk):
+        whole = not has_buckets(chunk)
+        for bucket, fresh in [(chunk, None)] if whole else buckets(chunk):
             forms, finite = _assemble(space, basis, bucket, fresh, None)
             _require_finite(finite, space, basis, **{name: chunk})
             total += jax.tree.map(lambda array: np.asarray(array, float), forms)
@@ -99,7 +100,7 @@ def design_matrix(basis: Callable, x: Any) -> Float[Array, "N n"]:
         f"the design matrix of {count:,} points and {n:,} functions",
         "assemble and fit never form it, and assemble(...).mass is LᵀL",
     )
-    return batches.evaluate(_ScaledRow(basis, np.asarray(count**-0.5, _dtype(x))), x)
+    return evaluate(_ScaledRow(basis, np.asarray(count**-0.5, _dtype(x))), x)
 
 
 class _ScaledRow(Module):

@@ -10,7 +10,6 @@ from typing import Any, ClassVar, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from sobolevjax.forms._least_squares import LeastSquares
@@ -18,6 +17,7 @@ from sobolevjax.forms._linalg import gram_noise, inverse_triangle, mirror, symme
 from sobolevjax.forms._rows import Rows, fold_slopes, fold_values
 from sobolevjax.spaces._compile import unless
 from sobolevjax.spaces._numerics import safe_divide
+from sobolevjax.spaces._seeds import fixed_generator
 
 _LEAST_RELATIVE_VARIANCE = 1e-5
 _MOST_SHIFT_SHARE = 0.4  # of any eigenvalue, if the Gram matrix is to count as resolved
@@ -234,5 +234,5 @@ def _squared_norm(matrix: Float[Array, "n n"]) -> Float[Array, ""]:
     def iterate(_: int, v: Array) -> Array:
         return (matrix @ safe_divide(v, jnp.linalg.norm(v))) @ matrix
 
-    start = np.random.default_rng(0).normal(size=len(matrix)).astype(matrix.dtype)
+    start = fixed_generator().normal(size=len(matrix)).astype(matrix.dtype)
     return jnp.linalg.norm(jax.lax.fori_loop(0, 10, iterate, start))

@@ -11,12 +11,13 @@ from jaxtyping import Array
 
 from sobolevjax.bases._basis import size
 from sobolevjax.bases._indices import require_size
-from sobolevjax.bases._scales import subsample
 from sobolevjax.forms._streams import is_chunked, is_chunked_column, joined
 from sobolevjax.spaces import Euclidean, Space
 from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spaces._checks import as_nonnegative, is_traced, require
 from sobolevjax.spaces._compile import compiled, rearranged
+from sobolevjax.spaces._seeds import subsample
 from sobolevjax.spaces._sharding import to_host
 
 
@@ -102,7 +103,5 @@ def explain_non_finite(space: Space, basis: Callable, **samples: Any) -> None:
     }
     for name, x in samples.items():
         for what, function in checks.items() if x is not None else ():
-            finite = batches.evaluate(
-                lambda x, f=function: jnp.isfinite(jnp.asarray(f(x))).all(), x
-            )
+            finite = evaluate(lambda x, f=function: jnp.isfinite(jnp.asarray(f(x))).all(), x)
             require(finite, name, f"is a point at which {what} is not finite")

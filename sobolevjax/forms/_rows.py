@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from sobolevjax.bases._scales import subsample
 from sobolevjax.forms._frames import localize_along
 from sobolevjax.forms._least_squares import LeastSquares, Samples
 from sobolevjax.forms._linalg import block_rows
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._numerics import safe_sqrt
+from sobolevjax.spaces._seeds import subsample
 
 _State = TypeVar("_State")
 

@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 from sobolevjax.bases._features import features, has_modes
 from sobolevjax.forms._frames import slopes_along
 from sobolevjax.spaces import Euclidean, Manifold, PointCloud, Space
-from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spaces._checks import is_traced
 from sobolevjax.spaces._compile import compiled
 from sobolevjax.spaces._numerics import safe_divide
@@ -50,7 +50,7 @@ def tangent_frames(space: Space, samples: list[Any], sources: int, dim: int | No
 @compiled
 def _mapped(space: Space, samples: list[Any]) -> tuple[Callable, list[Array]]:
     function, table, _ = features(space, samples[0])
-    return function, [table, *(batches.evaluate(function, x) for x in samples[1:])]
+    return function, [table, *(evaluate(function, x) for x in samples[1:])]
 
 
 @compiled
@@ -68,4 +68,4 @@ def _frames(
         gains = safe_divide(1, jnp.abs(squares) + least**2 * squares[-1])
         return jnp.linalg.qr(slopes @ ((axes * gains) @ (axes.T @ sample[1]))).Q
 
-    return batches.evaluate(lift, (x, tangents))
+    return evaluate(lift, (x, tangents))

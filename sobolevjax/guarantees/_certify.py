@@ -18,11 +18,10 @@ from sobolevjax.guarantees._constants import Constants
 from sobolevjax.guarantees._estimates import Target, estimate_constants, estimate_target
 from sobolevjax.guarantees._stability import least_samples
 from sobolevjax.regression import Fit
-from sobolevjax.regression._inputs import as_scalar
 from sobolevjax.regression._record import checksum
 from sobolevjax.spaces import Status
 from sobolevjax.spaces import _batches as batches
-from sobolevjax.spaces._checks import as_array, as_nonnegative, as_positive, is_traced
+from sobolevjax.spaces._checks import as_array, as_nonnegative, as_positive, as_scalar, is_traced
 
 
 def certify(

@@ -12,7 +12,7 @@ from sobolevjax.forms._least_squares import Data
 from sobolevjax.forms._orthogonal import as_unlabeled, diagonalized
 from sobolevjax.guarantees._figures import Figures
 from sobolevjax.spaces import Space
-from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spaces._checks import as_nonnegative
 from sobolevjax.spaces._compile import compiled
 
@@ -115,7 +115,7 @@ def constants_of(orthogonal: OrthogonalBasis, data: Data, lam: Array) -> Constan
 
 @compiled
 def _sums(orthogonal: OrthogonalBasis, data: Data, lam: Array) -> tuple[Array, Array]:
-    values = batches.evaluate(lambda x: jnp.sum(orthogonal(x) ** 2), data.x)
+    values = evaluate(lambda x: jnp.sum(orthogonal(x) ** 2), data.x)
     slopes = traces(data.space, orthogonal, data.x, data.frames)
     shape = (-1, *(1,) * lam.ndim)
     return values, values.reshape(shape) + slopes.reshape(shape) * lam.astype(values.dtype)

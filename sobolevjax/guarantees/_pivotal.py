@@ -1,12 +1,7 @@
 """Sampling without replacement, with given probabilities and spread over space."""
 
-import jax
 import numpy as np
-from jaxtyping import Float, Int, PRNGKeyArray
-
-
-def generator(key: PRNGKeyArray | None) -> np.random.Generator:
-    return np.random.default_rng(0 if key is None else np.asarray(jax.random.key_data(key)))
+from jaxtyping import Float, Int
 
 
 def inclusion_probabilities(scores: Float[np.ndarray, " N"], count: int) -> Float[np.ndarray, " N"]:

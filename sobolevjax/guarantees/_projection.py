@@ -13,6 +13,7 @@ from sobolevjax.regression import Fit, fit
 from sobolevjax.regression._inputs import as_labels
 from sobolevjax.spaces import Space
 from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spaces._compile import as_module, compiled
 
 
@@ -48,7 +49,7 @@ def project(
     those of `assemble`.
     """
     x = as_data(space, x, "x")
-    values = batches.evaluate(as_module(f, "f"), x) if callable(f) else f
+    values = evaluate(as_module(f, "f"), x) if callable(f) else f
     y = as_labels(values, batches.length(x))
     weights = as_weights(weights, len(y))
     return _measured(fit(space, x, y, basis, 0.0, weights=weights, cheeger=cheeger), x, y, weights)

@@ -12,12 +12,13 @@ from sobolevjax.forms._factors import Roots
 from sobolevjax.forms._inputs import as_data, explain_non_finite
 from sobolevjax.forms._least_squares import Data
 from sobolevjax.forms._orthogonal import as_unlabeled
-from sobolevjax.guarantees._pivotal import generator, inclusion_probabilities, pivotal_sample
-from sobolevjax.regression._inputs import as_scalar
+from sobolevjax.guarantees._pivotal import inclusion_probabilities, pivotal_sample
 from sobolevjax.spaces import Space
 from sobolevjax.spaces import _batches as batches
-from sobolevjax.spaces._checks import as_count, as_nonnegative, is_traced
+from sobolevjax.spaces._buckets import evaluate
+from sobolevjax.spaces._checks import as_count, as_nonnegative, as_scalar, is_traced
 from sobolevjax.spaces._compile import compiled
+from sobolevjax.spaces._seeds import generator
 
 _LEAST_LEVERAGE = 1e-3  # relative to the mean, so that every weight is finite
 _MODES = 16
@@ -91,4 +92,4 @@ def _leverages(data: Data, lam: Array) -> tuple[Array, Array]:
         values = problem.evaluate(x) / problem.unit @ t
         return values @ values, values @ smoothest
 
-    return batches.evaluate(measure, data.x)
+    return evaluate(measure, data.x)

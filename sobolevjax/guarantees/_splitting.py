@@ -14,13 +14,13 @@ from sobolevjax.forms._cheeger import as_cheeger, with_points
 from sobolevjax.forms._inputs import as_data
 from sobolevjax.guarantees._bounds import instability
 from sobolevjax.guarantees._constants import constants
-from sobolevjax.guarantees._pivotal import generator
 from sobolevjax.regression import Fit, fit
 from sobolevjax.regression._inputs import as_labels
 from sobolevjax.regression._record import MOST_RECORDED_FUNCTIONS
 from sobolevjax.spaces import Space
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_positive
+from sobolevjax.spaces._seeds import generator
 
 
 class Split(NamedTuple):

@@ -17,12 +17,14 @@ from sobolevjax import regression
 from sobolevjax.bases import Constant
 from sobolevjax.forms._inputs import as_data, as_weights
 from sobolevjax.neural._networks import default_network, pilot_of
-from sobolevjax.neural._training import Task, adam, as_key, generator, split, train
-from sobolevjax.regression._inputs import as_labels, as_penalties, as_scalar
+from sobolevjax.neural._training import Task, adam, split, train
+from sobolevjax.regression._inputs import as_labels, as_penalties
 from sobolevjax.spaces import Space
 from sobolevjax.spaces import _batches as batches
-from sobolevjax.spaces._checks import as_count, as_nonnegative, as_positive, is_traced
+from sobolevjax.spaces._buckets import evaluate
+from sobolevjax.spaces._checks import as_count, as_nonnegative, as_positive, as_scalar, is_traced
 from sobolevjax.spaces._compile import Function, compiled
+from sobolevjax.spaces._seeds import as_key, generator
 from sobolevjax.spaces._sharding import to_host
 
 _STEPS, _LEARNING_RATE, _WEIGHT_DECAY = 3000, 3e-3, 0.01
@@ -158,7 +160,7 @@ def _standardized(
 @compiled
 def _balancing_lam(data: _Data) -> Array:
     pilot = data.x, data.gradients
-    energy = batches.evaluate(lambda row: jnp.sum(_target_slopes(data, *row) ** 2), pilot).mean()
+    energy = evaluate(lambda row: jnp.sum(_target_slopes(data, *row) ** 2), pilot).mean()
     return jnp.where(energy > 0, 1 / energy, 0)
 
 
@@ -208,9 +210,7 @@ def _loss(model: _Model, data: _Data, rows: Array, key: PRNGKeyArray) -> Array:
 
 
 def _squared_error(model: _Model, data: _Data, rows: Array) -> Array:
-    values = batches.evaluate(
-        lambda x: _output(model, model.network(x)), batches.take(data.x, rows)
-    )
+    values = evaluate(lambda x: _output(model, model.network(x)), batches.take(data.x, rows))
     return jnp.average(jnp.sum((values - data.y[rows]) ** 2, axis=1), weights=data.weights[rows])
 
 

@@ -12,13 +12,14 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from sobolevjax.bases import Basis, Composition, Ridge
 from sobolevjax.bases._features import Coordinates, Factorwise, features
 from sobolevjax.bases._moments import pooled
-from sobolevjax.bases._scales import subsample
 from sobolevjax.forms._inputs import as_data
-from sobolevjax.neural._training import Frozen, as_key, generator, unpinned
+from sobolevjax.neural._training import Frozen, unpinned
 from sobolevjax.spaces import Cylinder, Manifold, Measure, MeasureSpace, Product, Space
 from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spaces._checks import as_count
 from sobolevjax.spaces._compile import compiled
+from sobolevjax.spaces._seeds import as_key, generator, subsample
 from sobolevjax.spaces._sharding import replicated
 
 _PILOT_SAMPLES = 1024
@@ -39,7 +40,7 @@ class ResidualNetwork(Basis):
         self, inputs: int, *, width: int = 128, depth: int = 2, key: PRNGKeyArray | None = None
     ) -> None:
         inputs, width = as_count(inputs, "inputs"), as_count(width, "width")
-        rng = generator(as_key(key), 2)
+        rng = generator(key, 2)
 
         def normal(spread: float, *shape: int) -> Array:
             return jax.device_put(rng.normal(0, spread, shape).astype(np.float32))
@@ -125,7 +126,7 @@ def _moments(space: MeasureSpace, x: Measure, rng: np.random.Generator) -> Cylin
     coordinates = Composition(standardizer(atoms, np.ones(d)).function, Coordinates(space.base))
     inner = Composition(waves, Frozen(coordinates))
     # Dividing by the frequency gives each moment the same slope in Wasserstein space.
-    table = batches.evaluate(Cylinder(jnp.asarray, inner), x)
+    table = evaluate(Cylinder(jnp.asarray, inner), x)
     return Cylinder(standardizer(table, 1 / frequencies), inner)
 
 
@@ -133,7 +134,7 @@ _features = compiled(features)
 
 
 @compiled
-def _gathered(batch: Any, index: Array) -> Any:
+def _gathered(batch: Any, index: Any) -> Any:
     return replicated(batches.take(batch, index))
 
 

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from sobolevjax.spaces._compile import Module, compiled
 from sobolevjax.spaces._progress import progress
+from sobolevjax.spaces._seeds import generator
 from sobolevjax.spaces._sharding import replicated
 from sobolevjax.storage import load, save
 
@@ -50,7 +51,7 @@ class History(Module):
 class Frozen(Module):
     """A part of a model that training leaves alone."""
 
-    function: Callable
+    function: Any
 
     def __call__(self, x: Any) -> Array:
         return self.function(x)
@@ -87,18 +88,6 @@ def split(count: int, held_out: int, key: PRNGKeyArray) -> tuple[np.ndarray, np.
     return order[held_out:], order[:held_out]
 
 
-def as_key(key: PRNGKeyArray | None) -> PRNGKeyArray:
-    """The user's key, or the default one."""
-    if key is not None and not eqx.is_array(key):
-        raise ValueError(f"key must come from jax.random.key(seed), but is {key!r}")
-    return jax.random.key(0) if key is None else key
-
-
-def generator(key: PRNGKeyArray, *stream: int) -> np.random.Generator:
-    """A generator on the host, where drawing indices and initial weights compiles nothing."""
-    return np.random.default_rng([*np.asarray(jax.random.key_data(key)).ravel(), *stream])
-
-
 def unpinned(arrays: Any) -> Any:
     """Replicated arrays, free to go to the devices of whatever data they are used with."""
     return jax.device_put(jax.device_get(arrays))
@@ -129,10 +118,10 @@ def train(
         count = min(block_steps, steps - done)
         rng = generator(key, 1, done)
         rows = np.stack([rng.choice(task.training, batch_size, False) for _ in range(block_steps)])
-        parameters, state, losses, error = _block(
+        parameters, state, all_losses, error = _block(
             run.parameters, run.state, *fixed, rows, np.array([done, count])
         )
-        losses, log = np.asarray(losses)[:count], run.log.copy()
+        losses, log = np.asarray(all_losses)[:count], run.log.copy()
         if done == 0:
             log[0, 1] = losses[0]
         log = np.vstack([log, [done + count, losses.mean(), error]])
@@ -161,10 +150,13 @@ def train(
     if run.log[-1, 1] > _BLOW_UP * run.log[0, 1] > 0:
         raise _diverged(run.log)
     taken, losses, errors = run.log.T
-    history = History(
-        taken.astype(int), losses, errors if len(task.validation) else None, np.int32(best_step)
+    fields = (
+        taken.astype(int),
+        losses,
+        errors if len(task.validation) else None,
+        np.int32(best_step),
     )
-    return eqx.combine(unpinned(run.best), rest), jax.device_put(history)
+    return eqx.combine(unpinned(run.best), rest), History(*jax.device_put(fields))
 
 
 @compiled
@@ -180,13 +172,13 @@ def _block(
     loss: Callable,
     error: Callable,
     data: Any,
-    validation: Array,
+    validation: Any,
     optimizer: optax.GradientTransformation,
     key: PRNGKeyArray,
-    rows: Int[Array, "steps batch"],
-    span: Int[Array, " 2"],
+    rows: Any,
+    span: Any,
 ) -> tuple[Any, Any, Array, Array]:
-    """Steps span[0] to span[0] + span[1], their losses, and the validation error after them."""
+    """`span` (first, count) steps on `rows` (steps, batch), their losses, and the error after."""
     update = optax.with_extra_args_support(optimizer).update
 
     def step(i: Array, carry: tuple) -> tuple:

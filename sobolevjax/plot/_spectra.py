@@ -20,6 +20,7 @@ from sobolevjax.plot._axes import (
     dot_size,
 )
 from sobolevjax.spaces._checks import as_count
+from sobolevjax.spaces._seeds import fixed_generator
 
 _THUMBNAIL_POINTS = 20
 _THUMBNAIL_PITCH = 1.7  # times their size, which leaves room for the margins and the legend
@@ -154,7 +155,7 @@ def _as_images(images: Any, count: int, *, solid: bool) -> np.ndarray:
 def _spread(points: np.ndarray, most: int, sides: np.ndarray) -> list[int]:
     """Indices of points that lie apart in a box of `sides`. A random order favours typical ones."""
     points = sides * points / np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1)
-    free, chosen = np.random.default_rng(0).permutation(len(points)), list[int]()
+    free, chosen = fixed_generator().permutation(len(points)), list[int]()
     while len(chosen) < most and len(free):
         chosen.append(free[0])
         free = free[np.abs(points[free] - points[free[0]]).max(axis=1) >= _THUMBNAIL_PITCH]

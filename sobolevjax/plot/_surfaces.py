@@ -22,7 +22,7 @@ from sobolevjax.plot._axes import (
     frame,
 )
 from sobolevjax.spaces import Manifold, Mesh, Sphere, Weighted
-from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spaces._checks import as_count
 from sobolevjax.spaces._compile import as_module
 
@@ -189,7 +189,7 @@ def _on_cells(f: Callable, globe: Sphere, component: int | None) -> np.ndarray:
 def _evaluate(f: Any, points: Any) -> Any:
     if hasattr(f, "transform"):
         return f.transform(points)
-    return batches.evaluate(as_module(f, "f"), points)
+    return evaluate(as_module(f, "f"), points)
 
 
 def _select(values: Any, component: int | None) -> np.ndarray:

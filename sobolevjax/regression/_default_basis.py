@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from sobolevjax.bases._default import default_candidates, default_size, default_variants
-from sobolevjax.bases._scales import subsample
 from sobolevjax.forms._factors import Grams
 from sobolevjax.forms._least_squares import Data
 from sobolevjax.regression._selection import choose
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._compile import compiled_quickly
+from sobolevjax.spaces._seeds import subsample
 from sobolevjax.spaces._sharding import replicated
 
 _MOST_PILOT_SAMPLES = 8192

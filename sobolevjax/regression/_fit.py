@@ -13,7 +13,7 @@ from sobolevjax.forms._inputs import as_data, as_weights, explain_non_finite
 from sobolevjax.forms._least_squares import Data
 from sobolevjax.forms._streams import is_chunked
 from sobolevjax.regression._default_basis import with_default_basis
-from sobolevjax.regression._inputs import as_folds, as_labeled, as_penalties, as_scalar
+from sobolevjax.regression._inputs import as_folds, as_labeled, as_penalties
 from sobolevjax.regression._model import Fit
 from sobolevjax.regression._plan import PILOT_SAMPLES, as_vectors, make_plan, plan_from_pilot
 from sobolevjax.regression._record import record
@@ -21,7 +21,7 @@ from sobolevjax.regression._solver import solve
 from sobolevjax.regression._support import shared_support
 from sobolevjax.spaces import Space, Status
 from sobolevjax.spaces import _batches as batches
-from sobolevjax.spaces._checks import as_positive, is_traced
+from sobolevjax.spaces._checks import as_positive, as_scalar, is_traced
 from sobolevjax.spaces._compile import as_module, compiled_quickly
 from sobolevjax.spaces._memory import require_memory
 from sobolevjax.spaces._sharding import replicated

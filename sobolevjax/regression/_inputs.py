@@ -12,7 +12,7 @@ from sobolevjax.forms._streams import joined
 from sobolevjax.regression._selection import FOLDS
 from sobolevjax.spaces import Space
 from sobolevjax.spaces import _batches as batches
-from sobolevjax.spaces._checks import as_array, as_nonnegative, is_traced, require
+from sobolevjax.spaces._checks import as_array, as_nonnegative, as_scalar, is_traced, require
 from sobolevjax.spaces._host_arrays import to_device
 from sobolevjax.spaces._sharding import to_host
 
@@ -44,12 +44,6 @@ def as_labels(y: Any, count: int) -> Array:
     if y.shape[:1] != (count,) or y.size == 0:
         raise ValueError(f"y has shape {y.shape}, but must have one row for each of {count} points")
     return y
-
-
-def as_scalar(value: Array, name: str) -> Array:
-    if value.ndim:
-        raise ValueError(f"{name} must be one number, but has shape {value.shape}")
-    return value
 
 
 def as_penalties(lam: Any, ridge: Any) -> tuple[Array | None, Array | None]:

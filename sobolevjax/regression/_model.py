@@ -11,7 +11,7 @@ from sobolevjax.forms._cheeger import Cheeger
 from sobolevjax.regression._record import SampleRecord
 from sobolevjax.regression._support import require_support
 from sobolevjax.spaces import Space
-from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spaces._checks import is_traced
 from sobolevjax.spaces._compile import Module
 from sobolevjax.spaces._describe import describe
@@ -68,7 +68,7 @@ class Fit(Module):
         """The values at a batch of N points, computed in bounded memory."""
         x = self.space.as_batch(x, "x")
         require_support(self.basis, self._support, x)
-        return batches.evaluate(self, x)
+        return evaluate(self, x)
 
     def __repr__(self) -> str:
         if not eqx.is_array(self.status) or is_traced(self) or self.status.ndim:

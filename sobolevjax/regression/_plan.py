@@ -6,7 +6,6 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from sobolevjax.bases._scales import subsample
 from sobolevjax.forms._factors import Factors, Grams, Roots
 from sobolevjax.forms._least_squares import LeastSquares
 from sobolevjax.forms._rows import is_small
@@ -15,6 +14,7 @@ from sobolevjax.regression._selection import Choice, choose
 from sobolevjax.regression._solver import Preconditioner, precondition
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._compile import unless
+from sobolevjax.spaces._seeds import subsample
 
 PILOT_SAMPLES = 2**16
 

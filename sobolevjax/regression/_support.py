@@ -9,6 +9,7 @@ from jaxtyping import Array
 
 from sobolevjax.spaces import Cylinder, Measure
 from sobolevjax.spaces._checks import is_traced
+from sobolevjax.spaces._seeds import fixed_generator
 from sobolevjax.spaces._sharding import to_host
 
 
@@ -34,7 +35,7 @@ def require_support(basis: Callable, support: Array | None, x: Any) -> None:
 
 def _reads_by_position(basis: Callable, points: np.ndarray, point_ndim: int) -> bool:
     """Whether `basis` tells two listings of one measure apart, as it does two measures."""
-    weights = np.random.default_rng(0).dirichlet(np.ones(len(points))).astype(points.dtype)
+    weights = fixed_generator().dirichlet(np.ones(len(points))).astype(points.dtype)
     order = np.roll(np.arange(len(points)), 1)
     with jax.ensure_compile_time_eval():
         listed, relisted, other = (

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from sobolevjax.spaces.sampled._neighbors import fixed_generator
+from sobolevjax.spaces._seeds import fixed_generator
 
 REPEATED = 2e-5  # relative gap; single precision in the data splits an eigenvalue by less
 PROBED_ROWS = 512

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._compile import Module
-from sobolevjax.spaces.sampled._neighbors import scattered
+from sobolevjax.spaces._seeds import fixed_generator, subsample
 from sobolevjax.spectral._embeddings import Embedding, decay, embedding
 from sobolevjax.spectral._heat import known
 from sobolevjax.spectral._jacobians import of_jacobians, tangent_size
@@ -170,7 +170,7 @@ class _Extremes(Module):
         if not self.max_norm:
             lengths = jnp.linalg.norm(slopes, axis=0)
             return jnp.stack([lengths.min(), lengths.max()])
-        directions = np.random.default_rng(0).normal(size=(self.dim, _DIRECTIONS))
+        directions = fixed_generator().normal(size=(self.dim, _DIRECTIONS))
         directions = (directions / np.linalg.norm(directions, axis=0)).astype(slopes.dtype)
         least = jnp.abs(slopes @ directions).max(axis=0).min()
         return jnp.stack([least, jnp.linalg.norm(slopes, axis=1).max()])
@@ -187,7 +187,7 @@ def _deviation(lengths: Float[np.ndarray, "*T N n"], quantile: float) -> Float[n
 def _probes(spectrum: Spectrum, points: Any) -> Any:
     if points is not None:
         return spectrum.space.as_batch(points, "points")
-    return batches.take(spectrum.points, scattered(len(spectrum.weights), _PROBES))
+    return batches.take(spectrum.points, subsample(len(spectrum.weights), _PROBES))
 
 
 def _require_room(entries: int, name: str) -> None:

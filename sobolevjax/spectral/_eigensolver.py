@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from sobolevjax.spaces._memory import require_memory
-from sobolevjax.spaces.sampled._neighbors import fixed_generator, scattered
+from sobolevjax.spaces._seeds import fixed_generator, subsample
 from sobolevjax.spectral._canonical import PROBED_ROWS, canonical_rotation, repeats
 from sobolevjax.spectral._multigrid import SHIFT, Level
 
@@ -62,7 +62,7 @@ def lowest_eigenpairs(
     values, vectors = np.zeros(0), np.zeros((n, 0))
     if k > zeros:
         values, vectors = _iterate(level, k - zeros, tolerance, most_steps)
-        places = np.argsort(level.order)[scattered(n, PROBED_ROWS)]
+        places = np.argsort(level.order)[subsample(n, PROBED_ROWS)]
         rotation = canonical_rotation(_repeats(values), vectors[places], np.zeros(len(values)))
         vectors = vectors @ rotation[:, : k - zeros]
     result = np.empty((n, k))

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spaces._checks import as_count, is_traced
 from sobolevjax.spaces._compile import Module
 from sobolevjax.spaces._numerics import safe_divide, safe_norm
@@ -45,7 +45,7 @@ class Embedding(Module):
     def transform(self, points: Any) -> Float[Array, "N m"]:
         """The images of a batch of N points."""
         combine = eqx.Partial(_coordinates, self.coefficients, self.kind)
-        return batches.evaluate(combine, self.spectrum.transform(points))
+        return evaluate(combine, self.spectrum.transform(points))
 
     def __repr__(self) -> str:
         if not eqx.is_array(self.t) or is_traced(self) or self.t.ndim:

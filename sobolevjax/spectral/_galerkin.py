@@ -13,10 +13,11 @@ from sobolevjax.bases._basis import intercept, localize, size
 from sobolevjax.forms import assemble, orthogonalize
 from sobolevjax.spaces import Manifold, Space
 from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spaces._checks import is_traced
 from sobolevjax.spaces._compile import compiled
 from sobolevjax.spaces._numerics import safe_sqrt
-from sobolevjax.spaces.sampled._neighbors import scattered
+from sobolevjax.spaces._seeds import subsample
 from sobolevjax.spectral._canonical import PROBED_ROWS, canonical_rotation, repeats
 from sobolevjax.spectral._nodal import MOST_TOLERANCE, SAMPLING_SPLIT, VOLUME_SPLIT, LedByConstant
 from sobolevjax.spectral._spectrum import Spectrum
@@ -78,8 +79,8 @@ def _ritz(
     # An eigenspace that k cuts short must be rotated whole.
     m = min(n, 2 * k + 8)
     floor = _ZERO * jnp.where(jnp.isfinite(values[:m]), values[:m], 0)[: k + 1].max()
-    places = scattered(count, PROBED_ROWS)
-    rows = jax.lax.stop_gradient(batches.evaluate(orthogonal, batches.take(x, places))[:, :m])
+    places = subsample(count, PROBED_ROWS)
+    rows = jax.lax.stop_gradient(evaluate(orthogonal, batches.take(x, places))[:, :m])
     repeated = repeats(values[:m], floor) & jnp.isfinite(values[1:m])
     means = jax.lax.stop_gradient(_weighted_sum(lambda p: orthogonal(p)[:m], x, shares))
     rotation = jnp.pad(canonical_rotation(repeated, rows, means)[:, :k], ((0, n - m), (0, 0)))

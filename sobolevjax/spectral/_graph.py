@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from sobolevjax.spaces._checks import as_array, as_count, as_positive
+from sobolevjax.spaces._checks import as_array, as_count, as_positive, as_scalar
 from sobolevjax.spaces.sampled._neighbors import Neighbors, randomness
 from sobolevjax.spaces.sampled._paths import edge_matrix
 from sobolevjax.spectral._metric import Samples
@@ -134,9 +134,7 @@ def is_connected(samples: Samples) -> bool:
 
 
 def _number(value: Any, name: str) -> float:
-    if value.ndim:
-        raise ValueError(f"{name} must be one number, but has shape {value.shape}")
-    return float(value)
+    return float(as_scalar(value, name))
 
 
 def _default_neighbors(samples: Samples) -> int:

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from sobolevjax.spaces import PointCloud, Status
-from sobolevjax.spaces import _batches as batches
-from sobolevjax.spaces._checks import as_array, as_nonnegative, is_traced
+from sobolevjax.spaces._buckets import evaluate
+from sobolevjax.spaces._checks import as_array, as_nonnegative, as_scalar, is_traced
 from sobolevjax.spaces._compile import Module, as_module, compiled
 from sobolevjax.spaces._status import raise_on_failure
 from sobolevjax.spaces.sampled._neighbors import Search
@@ -31,9 +31,7 @@ class HeatFlow(Module):
 
     def predict(self, x: Any) -> Float[Array, "N *q"]:
         """The values at a batch of N points."""
-        return batches.evaluate(
-            eqx.Partial(_combine, self.coefficients), self.spectrum.transform(x)
-        )
+        return evaluate(eqx.Partial(_combine, self.coefficients), self.spectrum.transform(x))
 
     def __repr__(self) -> str:
         if not eqx.is_array(self.t) or is_traced(self) or self.t.ndim:
@@ -54,11 +52,9 @@ def heat_flow(
             that the eigenfunctions miss must have decayed that far by time t.
     """
     require_type(Spectrum, spectrum=spectrum)
-    t, rtol = as_nonnegative(t, "t"), as_number(rtol, "rtol")
-    if t.ndim:
-        raise ValueError(f"t must be one number, but has shape {t.shape}")
+    t, rtol = as_scalar(as_nonnegative(t, "t"), "t"), as_number(rtol, "rtol")
     if callable(f):
-        f = batches.evaluate(as_module(f, "f"), spectrum.points)
+        f = evaluate(as_module(f, "f"), spectrum.points)
     values = _at_points(spectrum, as_array(f, "f"))
     functions = spectrum.transform(spectrum.points)
     coefficients, missed = _flow(functions, spectrum.weights, spectrum.eigenvalues, values, t)

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from sobolevjax.spaces import Precomputed, Space
 from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spaces._compile import compiled
 from sobolevjax.spectral._heat import known
 from sobolevjax.spectral._spectrum import Spectrum
@@ -22,7 +23,7 @@ def of_jacobians(reduce: Callable, f: Any, spectrum: Spectrum, points: Any) -> A
     if not isinstance(space, Precomputed):
         return _by_autodiff(reduce, space, f, points)
     if space.is_batch(points):
-        return batches.evaluate(reduce, _by_differences(f, spectrum, points))
+        return evaluate(reduce, _by_differences(f, spectrum, points))
     return reduce(_by_differences(f, spectrum, points[None])[0])
 
 
@@ -41,7 +42,7 @@ def _by_autodiff(reduce: Callable, space: Space, f: Callable, points: Any) -> Ar
     def at(x: Any) -> Array:
         return reduce(space.differential(f, x))
 
-    return batches.evaluate(at, points) if space.is_batch(points) else at(points)
+    return evaluate(at, points) if space.is_batch(points) else at(points)
 
 
 def _by_differences(f: Any, spectrum: Spectrum, points: Array) -> Float[Array, "N m dim"]:

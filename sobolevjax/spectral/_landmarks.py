@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from sobolevjax.spaces.sampled._neighbors import Search, fixed_generator, scattered
+from sobolevjax.spaces._seeds import fixed_generator, subsample
+from sobolevjax.spaces.sampled._neighbors import Search
 from sobolevjax.spaces.sampled._tangents import variances_by_scale
 
 _NODES_PER_PAIR = 250  # gives eigenvalues of a surface to about 0.3%
@@ -41,7 +42,7 @@ def landmarks(search: Search, dim: int, patch: int, k: int, *, denoise: bool) ->
         return Landmarks(points, np.arange(count), False)
 
     n = round(count / cell)
-    candidates = points[scattered(count, _CANDIDATES_PER_NODE * n)]
+    candidates = points[subsample(count, _CANDIDATES_PER_NODE * n)]
     # Sparse regions get more than their share. This draws without replacement, with weights rᵈ.
     spacings = search.nearest(candidates, min(patch // 2, 32)).distances[:, -1]
     keys = dim * np.log(spacings) + fixed_generator().gumbel(size=len(candidates))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from sobolevjax.spaces.sampled._neighbors import scattered
+from sobolevjax.spaces._seeds import fixed_generator, subsample
 
 Image = Float[np.ndarray, "N m d"]
 
@@ -41,8 +41,8 @@ def align(a: Image, b: Image, sizes: Sequence[int], vector: bool) -> Image:
     if not len(sizes):
         return b
     scale = max(np.abs(a).max(), np.abs(b).max()) or 1.0
-    some = [(x[scattered(len(x), _TARGETS)] / scale).astype(np.float32) for x in (a, b)]
-    ends, rng = np.cumsum(sizes).tolist(), np.random.default_rng(0)
+    some = [(x[subsample(len(x), _TARGETS)] / scale).astype(np.float32) for x in (a, b)]
+    ends, rng = np.cumsum(sizes).tolist(), fixed_generator()
     search = _Search(some[0], some[1], list(map(slice, [0, *ends], ends)), vector)
     kept, done = [np.zeros((0, 0), np.float32)], 0
     for end in ends:

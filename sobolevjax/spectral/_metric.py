@@ -15,6 +15,7 @@ from sobolevjax.bases._basis import Basis
 from sobolevjax.bases._interpolants import Scattered, shepard_weights
 from sobolevjax.spaces import SO, Euclidean, FlatTorus, Manifold, PointCloud, Sphere, Weighted
 from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spaces._checks import is_traced
 from sobolevjax.spaces.sampled._neighbors import Neighbors, Search, distinct_rows
 from sobolevjax.spaces.sampled._paths import edge_matrix
@@ -84,7 +85,7 @@ class Shepard(Basis):
         if not is_traced(self, x) and all(map(np.array_equal, *leaves)):
             return self.values
         blocks = _blocks(self.metric, x, self.nodes)
-        parts = [batches.evaluate(self._from_distances, block) for block in blocks]
+        parts = [evaluate(self._from_distances, block) for block in blocks]
         return parts[0] if len(parts) == 1 else jnp.concatenate(parts)
 
     def _from_distances(self, distances: Float[Array, " n"]) -> Float[Array, " k"]:
@@ -98,7 +99,7 @@ class _Coordinates(Samples):
 
     def __init__(self, manifold: Manifold, x: Array, dim: int | None) -> None:
         self.manifold, self.flat = manifold, isinstance(manifold, Euclidean | SampledManifold)
-        table = np.asarray(x if self.flat else batches.evaluate(manifold.embed, x))
+        table = np.asarray(x if self.flat else evaluate(manifold.embed, x))
         first, self.places = distinct_rows(table)
         self.points, self.counts = np.asarray(x)[first], np.bincount(self.places).astype(float)
         self.table, self.search = table[first], distinct_search(table)

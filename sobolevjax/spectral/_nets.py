@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Float
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_nonnegative, is_traced
 from sobolevjax.spaces._compile import Module
+from sobolevjax.spaces._seeds import fixed_generator
 from sobolevjax.spectral import _closed_forms as closed_forms
 from sobolevjax.spectral._spectrum import Spectrum, on_device
 from sobolevjax.spectral._truncation import as_number
@@ -57,7 +58,7 @@ def delta_net(spectrum: Spectrum, delta: float) -> Net:
     everywhere = jax.device_put(candidates)
     gaps, cells = np.full(len(weights), np.inf), np.zeros(len(weights), int)
     chosen: list[int] = []
-    rng = np.random.default_rng(0)
+    rng = fixed_generator()
     while gaps.max() > delta:
         # Once the net has many points, several remote ones are tried at a time.
         remote = max(delta, _NEARLY_FARTHEST * np.nan_to_num(gaps.max()))

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from sobolevjax.bases._basis import Basis, localize
 from sobolevjax.spaces import Space
-from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spectral._eigensolver import lowest_eigenpairs
 from sobolevjax.spectral._spectrum import Spectrum
 
@@ -70,7 +70,7 @@ class LedByConstant(Basis):
     def on_batch(self, x: Any) -> Float[Array, "N k"]:
         if hasattr(self.functions, "on_batch"):
             return self.functions.on_batch(x)
-        return batches.evaluate(self.functions, x)
+        return evaluate(self.functions, x)
 
     def intercept(self, x: Any) -> int:
         return 0

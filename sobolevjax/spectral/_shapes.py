@@ -11,7 +11,8 @@ from jaxtyping import Float
 
 from sobolevjax.bases._interpolants import PiecewiseLinear, Scattered
 from sobolevjax.spaces import Mesh, PointCloud
-from sobolevjax.spaces.sampled._neighbors import Search, distinct_rows, randomness, scattered
+from sobolevjax.spaces._seeds import subsample
+from sobolevjax.spaces.sampled._neighbors import Search, distinct_rows, randomness
 from sobolevjax.spaces.sampled._point_cloud import distinct_search
 from sobolevjax.spaces.sampled._triangles import triangle_areas
 from sobolevjax.spectral._elements import Elements
@@ -158,7 +159,7 @@ def _reach_boundary(
     smooth = _smoothing(elements, 8)
     share = smooth(elements.volumes()) / smooth(np.bincount(nodes.cells))
     margins = share / _boundary_lengths(elements, outward)
-    probed = search.nearest(search.points[scattered(len(search.points), _PROBES)], 3).distances
+    probed = search.nearest(search.points[subsample(len(search.points), _PROBES)], 3).distances
     shifts += randomness(probed, dim) * np.minimum(margins, share ** (1 / dim))
     return nodes.points + shifts[:, None] * outward
 

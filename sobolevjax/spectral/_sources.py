@@ -11,9 +11,10 @@ from jaxtyping import ArrayLike
 from sobolevjax.forms._inputs import as_data, as_weights
 from sobolevjax.spaces import Euclidean, Manifold, Mesh, PointCloud, Precomputed, Space, Weighted
 from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spaces._checks import as_count, is_traced
 from sobolevjax.spaces._compile import as_module
-from sobolevjax.spaces.sampled._neighbors import scattered
+from sobolevjax.spaces._seeds import subsample
 from sobolevjax.spaces.sampled._sampled import SampledManifold
 from sobolevjax.spectral._closed_forms import closed_form
 from sobolevjax.spectral._diffusion import graph_pencil
@@ -162,8 +163,8 @@ def _suits_ritz(space: Space, x: Any, dim: int | None, *, by_volume: bool) -> bo
     if isinstance(space, SampledManifold) or (by_volume and isinstance(space, Euclidean)):
         return False
     # Dimension and connectedness show in any embedding, and in a part of the samples.
-    some = np.asarray(x)[scattered(len(x), _MOST_INSPECTED)]
-    table = np.asarray(batches.evaluate(space.embed, some))
+    some = np.asarray(x)[subsample(len(x), _MOST_INSPECTED)]
+    table = np.asarray(evaluate(space.embed, some))
     samples = as_samples(Euclidean(table.shape[1]), table, dim)
     # In high dimension the estimate falls short, and a graph would need too many samples anyway.
     return samples.dim >= min(space.dim, _LEAST_HIGH_DIMENSION) and is_connected(samples)
@@ -197,6 +198,4 @@ def _volume_weights(space: Space, x: Any, weights: Any, dim: int | None) -> tupl
 
 
 def _log_density(space: Space, x: Any) -> Any:
-    return (
-        np.asarray(batches.evaluate(space.log_density, x)) if isinstance(space, Weighted) else 0.0
-    )
+    return np.asarray(evaluate(space.log_density, x)) if isinstance(space, Weighted) else 0.0

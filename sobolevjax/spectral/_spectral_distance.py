@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from sobolevjax.spaces._compile import Module
-from sobolevjax.spaces.sampled._neighbors import scattered
+from sobolevjax.spaces._seeds import subsample
 from sobolevjax.spectral._matching import Image, align, inner_products, squared_norms
 from sobolevjax.spectral._spectrum import Spectrum, require_type
 from sobolevjax.spectral._truncation import RTOL, Truncation, as_number, whole_eigenspaces
@@ -127,7 +127,7 @@ class _Side(NamedTuple):
         return np.sqrt(np.maximum(gaps, 0)), np.concatenate(indices)
 
     def some(self) -> np.ndarray:
-        return scattered(len(self.image), _MOST_COLUMNS)
+        return subsample(len(self.image), _MOST_COLUMNS)
 
 
 def _image(spectrum: Any, values: Image, t: float, rtol: float) -> tuple[Image, float]:

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from sobolevjax.bases._basis import Basis, intercept, localize
 from sobolevjax.spaces import Space
-from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spaces._checks import as_count, is_traced
 from sobolevjax.spaces._compile import as_module
 
@@ -90,7 +90,7 @@ class Spectrum(Basis):
         points = self.space.as_batch(points, "points")
         if hasattr(self.eigenfunctions, "on_batch"):
             return self.eigenfunctions.on_batch(points)
-        return batches.evaluate(self.eigenfunctions, points)
+        return evaluate(self.eigenfunctions, points)
 
     @property
     def multiplicities(self) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ from sobolevjax.forms import Forms, assemble
 from sobolevjax.spaces import Cylinder, Space
 from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._compile import compiled
-from sobolevjax.spaces.sampled._neighbors import fixed_generator
+from sobolevjax.spaces._seeds import fixed_generator
 
 _LEAST_FUNCTIONS, _FUNCTIONS_PER_PAIR, _MOST_FUNCTIONS = 256, 8, 2048
 _RIDGES = 10.0 ** np.arange(6, -3, -1)  # in units of the median energy of a function, over N

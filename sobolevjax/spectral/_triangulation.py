@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from sobolevjax.spaces._seeds import fixed_generator
 from sobolevjax.spaces.sampled._host import map_rows
-from sobolevjax.spaces.sampled._neighbors import Neighbors, fixed_generator, nearest_neighbors
+from sobolevjax.spaces.sampled._neighbors import Neighbors, nearest_neighbors
 from sobolevjax.spaces.sampled._tangents import local_pca
 from sobolevjax.spectral._elements import Elements
 from sobolevjax.spectral._shortcuts import on_other_sheets

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from sobolevjax.spaces import Status
-from sobolevjax.spaces._checks import as_positive, is_traced
+from sobolevjax.spaces._checks import as_positive, as_scalar, is_traced
 from sobolevjax.spaces._status import raise_on_failure
 from sobolevjax.spectral._spectrum import Spectrum, eigenspace_ends
 
@@ -31,9 +31,7 @@ def working(*values: Any) -> tuple[Any, ...]:
 
 def as_number(value: ArrayLike, name: str) -> Any:
     """One positive number: a float, unless it is traced."""
-    array = as_positive(value, name)
-    if array.ndim:
-        raise ValueError(f"{name} must be one number, but has shape {array.shape}")
+    array = as_scalar(as_positive(value, name), name)
     return array if is_traced(array) else np.asarray(value, np.float64).item()
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spaces._checks import as_count, is_traced
 from sobolevjax.spaces._compile import Module, compiled
 from sobolevjax.spaces._numerics import safe_divide, safe_sqrt
@@ -49,7 +49,7 @@ class VectorEmbedding(Module):
                 f"the images would have {entries:,} entries; keep fewer fields, or use "
                 "vector_diffusion_distance, which never forms them"
             )
-        return batches.evaluate(self, points)
+        return evaluate(self, points)
 
     def __repr__(self) -> str:
         if not eqx.is_array(self.t) or is_traced(self) or self.t.ndim:
@@ -141,7 +141,7 @@ def _distances(at_x: Array, at_y: Array, scales: Array, pairwise: bool) -> Array
     unit = scales[0]  # taken out, since fourth powers of the fields are summed
     at_x, at_y = (at * safe_divide(scales, unit)[:, None] for at in (at_x, at_y))
     if pairwise:
-        gaps = batches.evaluate(lambda a: jax.vmap(_gap, (None, 0))(a, at_y), at_x)
+        gaps = evaluate(lambda a: jax.vmap(_gap, (None, 0))(a, at_y), at_x)
     else:
         gaps = jnp.vectorize(_gap, signature="(k,r),(k,r)->()")(at_x, at_y)
     return unit**2 * gaps

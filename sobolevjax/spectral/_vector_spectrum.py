@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from sobolevjax.spaces import Manifold, Mesh, PointCloud, Sphere
-from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spaces._checks import as_count, is_traced
 from sobolevjax.spaces._compile import Module, compiled
 from sobolevjax.spectral._closed_forms import closed_form
@@ -56,7 +56,7 @@ class VectorSpectrum(Module):
 
     def transform(self, points: Any) -> Float[Array, "N k D"]:
         """The fields at a batch of N points."""
-        return batches.evaluate(self.eigenfields, self.space.as_batch(points, "points"))
+        return evaluate(self.eigenfields, self.space.as_batch(points, "points"))
 
     def coordinates(self, x: Any) -> Float[Array, "*N k r"]:
         """The fields at a point or a batch, in the coordinates of `space.components`."""
@@ -151,4 +151,4 @@ def _coordinates(space: Manifold, fields: Callable, x: Array) -> Array:
     def at(point: Array) -> Array:
         return jax.vmap(space.components, (None, 0))(point, fields(point))
 
-    return batches.evaluate(at, x) if space.is_batch(x) else at(x)
+    return evaluate(at, x) if space.is_batch(x) else at(x)

@@ -12,6 +12,7 @@ import numpy as np
 from sobolevjax.storage._encoding import Decoder, Encoder
 
 FORMAT_VERSION = 1
+"""The version of the files that `save` writes, and the newest that `load` reads."""
 _FORMAT = "sobolevjax"
 
 

@@ -19,6 +19,7 @@ def is_built_in(cls: type) -> bool:
 
 def built_in_classes(root: type = eqx.Module) -> Iterator[type]:
     """The library's modules. Files know them by their bare names, so moving one changes no file."""
+    child: type
     for child in root.__subclasses__():
         if is_built_in(child):
             yield child

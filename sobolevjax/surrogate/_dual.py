@@ -51,7 +51,7 @@ class Dual(Module):
     @property
     def ground(self) -> GroundCost:
         if isinstance(self.space, HellingerKantorovich):
-            return _CappedCost(ConeCost(self.space.base, self.space.scale))
+            return _CappedCost(self.space.base, self.space.scale)
         return (
             PowerCost(self.space.base, self.space.p)
             if self.is_balanced
@@ -119,16 +119,13 @@ def _on_support(mu: Measure, potential: Array) -> Array:
 
 
 class _CappedCost(GroundCost):
-    """A smaller cost, so that bounds from it still hold."""
+    """HK's cost, made finite. It is smaller, so that bounds from it still hold."""
 
-    cost: GroundCost
-
-    @property
-    def base(self) -> Manifold:  # type: ignore[override]
-        return self.cost.base
+    base: Manifold
+    scale: Float[Array, ""]
 
     def __call__(self, x: Array, y: Array) -> Float[Array, ""]:
-        return capped(self.cost(x, y))
+        return capped(ConeCost(self.base, self.scale)(x, y))
 
 
 class _StandingCost(GroundCost):

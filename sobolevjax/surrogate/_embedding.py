@@ -8,17 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from sobolevjax.bases._scales import subsample
 from sobolevjax.neural import ResidualNetwork
 from sobolevjax.neural._networks import standardizer
-from sobolevjax.neural._training import Frozen, generator
+from sobolevjax.neural._training import Frozen
 from sobolevjax.spaces import Euclidean, Measure, Wasserstein
-from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spaces._compile import Module
 from sobolevjax.spaces._numerics import safe_divide, safe_sqrt
+from sobolevjax.spaces._seeds import generator, subsample
 from sobolevjax.spaces.measures._transport_space import TransportSpace
 from sobolevjax.surrogate._dual import mass_terms
-from sobolevjax.surrogate._inputs import rows_of
 from sobolevjax.surrogate._quantiles import Quantiles, Summary
 
 _DEPTH = 2
@@ -110,8 +109,8 @@ class MeasureEmbedding(Module):
     ) -> Self:
         """Scaled to a batch, in which `pairs` (P, 2) have the squared distances `squares`."""
         pilot = subsample(len(pairs), _PILOT_PAIRS)
-        sample, dtype = rows_of(measures, pairs[pilot].T.ravel()), measures.weights.dtype
-        summaries = jax.device_get(batches.evaluate(quantiles, sample))
+        sample, dtype = measures[pairs[pilot].T.ravel()], measures.weights.dtype
+        summaries = jax.device_get(evaluate(quantiles, sample))
         table = np.asarray(_variable_part(space, summaries), float)
         axes = np.linalg.eigh(table.T @ table)[1][:, : -_AXES - 1 : -1]
         if not _is_homogeneous(space):
@@ -124,7 +123,7 @@ class MeasureEmbedding(Module):
         arrays = axes, table.mean(axis=0) @ axes, least_radius, _GAIN * (spread or 1)
         chart = _Chart(space, quantiles, *(jax.device_put(np.asarray(a, dtype)) for a in arrays))
 
-        inputs = np.asarray(batches.evaluate(_Inputs(chart), sample))
+        inputs = np.asarray(evaluate(_Inputs(chart), sample))
         k = axes.shape[1]
         # Logarithms that hardly vary in training must not be magnified.
         spreads = np.r_[np.full(k, (spread or 1) / k**0.5), inputs[:, k:].std(axis=0) + 0.05]

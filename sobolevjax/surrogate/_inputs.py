@@ -29,15 +29,6 @@ def as_training_set(space: Any, measures: Any, least: int) -> Measure:
     return measures
 
 
-def rows_of(measures: Measure, index: Any) -> Measure:
-    """`measures[index]`, gathered on the host, where a new shape compiles nothing."""
-    return jax.tree.map(
-        lambda array, axis: array if axis is None else jax.device_put(np.asarray(array)[index]),
-        measures,
-        measures.in_axes,
-    )
-
-
 def image_grid(measures: Measure) -> Float[Array, "H W d"] | None:
     """The pixels of a batch of images."""
     if not (measures.image_shape and measures.shares_support):

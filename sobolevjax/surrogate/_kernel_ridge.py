@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sobolevjax.spaces._seeds import fixed_generator
+
 _RIDGES = np.logspace(-5, 2, 15)  # times the kernel's variance over the data
 _JITTER = 2e-5  # above the rounding errors of a float32 kernel matrix
 _MOST_PILOT_OUTPUTS = 32
@@ -53,7 +55,7 @@ class KernelRidge:
         importance = np.broadcast_to(importance, targets.shape)
         pilot, weighting = targets, importance
         if targets.shape[1] > _MOST_PILOT_OUTPUTS:  # a random projection keeps the norms
-            sketch = np.random.default_rng(0).normal(size=(targets.shape[1], _MOST_PILOT_OUTPUTS))
+            sketch = fixed_generator().normal(size=(targets.shape[1], _MOST_PILOT_OUTPUTS))
             pilot, weighting = (targets * importance) @ sketch, np.ones(())
         errors = [
             np.linalg.norm(self._solve(pilot, covariates, i)[2] * weighting, axis=1).mean()

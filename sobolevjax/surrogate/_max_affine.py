@@ -12,6 +12,7 @@ from sobolevjax.neural._networks import standardizer
 from sobolevjax.neural._training import Frozen, Task, adam, train
 from sobolevjax.spaces import Measure
 from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spaces._compile import compiled
 from sobolevjax.surrogate._dual import Dual
 from sobolevjax.surrogate._estimator import Estimator, Examples
@@ -49,10 +50,10 @@ class MaxAffine(Estimator):
             jax.device_put(examples.codes[: min(used, _MOST_FUNCTIONALS)].astype(dtype))
         )
         moments = Quantiles.for_measures(dual.space.base, examples.measures, follows=False)
-        table = batches.evaluate(moments.integrals, examples.measures)
+        table = evaluate(moments.integrals, examples.measures)
         spreads = np.std(np.asarray(table), axis=0)
         scaling = standardizer(table, 1 / (spreads + 1e-2 * spreads.mean() + 1e-30))
-        inputs = batches.evaluate(scaling, table)
+        inputs = evaluate(scaling, table)
         unit = examples.costs.mean() or 1.0
         values = untrained._left_out(dual, examples.measures) / unit
         data = jax.device_put((inputs, values.astype(dtype), (examples.costs / unit).astype(dtype)))

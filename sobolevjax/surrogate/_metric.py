@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 from sobolevjax.neural import History
 from sobolevjax.spaces import Measure, Wasserstein
 from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spaces._checks import as_count, is_traced
 from sobolevjax.spaces._compile import Module, compiled
 from sobolevjax.spaces._memory import require_distances_fit
@@ -116,7 +117,7 @@ class Metric(Module):
     def _codes(self, mus: Measure, name: str) -> Code:
         mus = as_queries(self.space, self._grid, mus, name)
         if mus.is_batch:
-            return batches.evaluate(self._embedding, mus)
+            return evaluate(self._embedding, mus)
         return _code(self._embedding, mus)
 
     def _row_by_row(self, mus: Measure, nus: Measure, *, squared: bool) -> Array:

@@ -5,9 +5,8 @@ import numpy as np
 from sobolevjax.spaces import Measure
 from sobolevjax.spaces._progress import progress
 from sobolevjax.spaces.measures._transport_space import TransportSpace
-from sobolevjax.surrogate._inputs import rows_of
 
-_BLOCK = 32  # pairs: one shape for every call, and little waste for one query
+_BLOCK = 512  # pairs that are gathered and solved at a time
 _SPARE = 4  # candidates beyond k in the first round, and the most that each later one adds
 _CAUTION = 1.5  # on the largest overestimate seen
 
@@ -28,12 +27,9 @@ def reranked(
             rows, ranks = np.nonzero(wanted)
             bar.total += len(rows)
             for begin in range(0, len(rows), _BLOCK):
-                block = np.minimum(np.arange(begin, begin + _BLOCK), len(rows) - 1)
-                i, j = rows[block], ranks[block]
-                distances[i, j] = space.distance(
-                    rows_of(queries, i), rows_of(database, order[i, j])
-                )
-                bar.update(min(_BLOCK, len(rows) - begin))
+                i, j = rows[begin : begin + _BLOCK], ranks[begin : begin + _BLOCK]
+                distances[i, j] = space.distance(queries[i], database[order[i, j]])
+                bar.update(len(i))
             wanted = _doubtful(distances, estimates, k)
     best = np.argsort(distances, axis=1, kind="stable")[:, :k]
     return np.take_along_axis(order, best, 1), np.take_along_axis(distances, best, 1)

@@ -3,7 +3,7 @@
 Any potential gives a lower bound, whose error is of second order in the potential's.
 """
 
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 from sobolevjax.bases import Radial
 from sobolevjax.spaces import Measure
 from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import by_buckets, evaluate
 from sobolevjax.spaces._compile import compiled
 from sobolevjax.surrogate._dual import Dual
 from sobolevjax.surrogate._estimator import Estimator, Examples
@@ -45,7 +46,7 @@ class PredictedPotential(Estimator):
         table = feature_table(quantiles, measures)
         spread = np.sqrt(2 * table.var(axis=0, dtype=float).sum()) or 1.0
         kernels = Radial(table[:_MOST_CENTERS], _KERNEL_WIDTH * spread, kernel="matern32")
-        ridge = KernelRidge(np.asarray(batches.evaluate(kernels, table), float))
+        ridge = KernelRidge(np.asarray(evaluate(kernels, table), float))
 
         ones, shares = np.ones((len(costs), 1)), np.asarray(dual.reference.weights, float)
         first = ridge.fit(codes, ones, np.sqrt(shares))
@@ -53,8 +54,8 @@ class PredictedPotential(Estimator):
         softness, left_out = (
             np.asarray(a, table.dtype) for a in (_SOFTNESS * error, codes - first.residuals)
         )
-        values = batches.by_buckets(
-            lambda rows, _: _dual_table(dual, *rows, softness), (measures, left_out), BUCKET
+        values = by_buckets(
+            lambda rows, _: _dual_table(dual, softness, *rows), (measures, left_out), BUCKET
         )
         values = np.asarray(values, float)
         center, unit = values.mean(axis=0), values.std(axis=0) + np.finfo(table.dtype).tiny
@@ -105,6 +106,8 @@ def _width(quantiles: Quantiles, mus: Measure) -> int:
 
 
 @compiled
-def _dual_table(dual: Dual, mus: Measure, codes: Array, softness: Array) -> Float[Array, "N 2"]:
+def _dual_table(dual: Dual, softness: Any, mus: Measure, codes: Array) -> Float[Array, "N 2"]:
     rows = batches.chunk_rows(4 * max(mus.weights.shape[1], codes.shape[1]))
-    return batches.map_chunks(lambda row: _dual_values(dual, *row, softness), (mus, codes), rows)
+    return batches.map_chunks(
+        lambda row: _dual_values(dual, row[0], row[1], softness), (mus, codes), rows
+    )

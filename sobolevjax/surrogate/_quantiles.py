@@ -5,7 +5,7 @@ of a quantile function is the Legendre transform of t ↦ ∫ (t − x)₊ dμ(x
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -14,11 +14,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from sobolevjax.bases._features import Coordinates
-from sobolevjax.bases._scales import subsample
 from sobolevjax.spaces import Manifold, Measure
-from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import by_buckets, evaluate
 from sobolevjax.spaces._compile import Module, compiled
 from sobolevjax.spaces._numerics import safe_divide, safe_sqrt
+from sobolevjax.spaces._seeds import fixed_generator, subsample
 from sobolevjax.surrogate._inputs import BUCKET
 
 _FEATURES = 192
@@ -124,17 +124,17 @@ class Quantiles(Module):
 
 def feature_table(quantiles: Quantiles, measures: Measure) -> Float[np.ndarray, "N d+k"]:
     """The `features` of a concrete batch."""
-    table = batches.by_buckets(lambda mus, _: _features(quantiles, mus), measures, BUCKET)
+    table = by_buckets(lambda mus, _: _features(quantiles, mus), measures, BUCKET)
     return np.asarray(table)
 
 
 @compiled
 def _features(quantiles: Quantiles, mus: Measure) -> Float[Array, "N d+k"]:
-    return batches.evaluate(quantiles.features, mus)
+    return evaluate(quantiles.features, mus)
 
 
 @compiled
-def _embedded(base: Manifold, points: Array) -> Float[Array, "N m d"]:
+def _embedded(base: Manifold, points: Any) -> Float[Array, "N m d"]:
     return jax.vmap(jax.vmap(base.embed))(points)
 
 
@@ -145,5 +145,5 @@ def _directions(atoms: np.ndarray, weights: np.ndarray) -> np.ndarray:
         angles = np.pi * (np.arange(8) + 0.5) / 8
         return np.ones((1, 1)) if d == 1 else np.stack([np.cos(angles), np.sin(angles)], axis=1)
     axes = np.linalg.eigh(atoms.T @ (weights[:, None] * atoms))[1][:, -_MOST_AXES:].T
-    rotations = np.random.default_rng(0).normal(size=(max(24 // d, 2), len(axes), len(axes)))
+    rotations = fixed_generator().normal(size=(max(24 // d, 2), len(axes), len(axes)))
     return np.concatenate(np.linalg.qr(rotations).Q @ axes)

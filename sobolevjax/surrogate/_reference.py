@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from sobolevjax.spaces import Measure
 from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import by_buckets
 from sobolevjax.spaces._checks import is_traced
 from sobolevjax.spaces._compile import Module, compiled_rowwise
 from sobolevjax.spaces._numerics import safe_sqrt
@@ -94,7 +95,7 @@ class Surrogate(Module):
         mus = as_queries(self.space, self._grid, mus, "mus")
         if not mus.is_batch:
             return _query(self, mus, what, rank)
-        return batches.by_buckets(lambda bucket, _: _query(self, bucket, what, rank), mus, BUCKET)
+        return by_buckets(lambda bucket, _: _query(self, bucket, what, rank), mus, BUCKET)
 
 
 @compiled_rowwise

@@ -43,6 +43,7 @@ def squared_norm(
     """Γ(u, u)(μ) for a function u with these slopes."""
     if not _has_pixels(mu) or mu.image_shape is None:
         return slopes @ slopes
+    h: Any
     h, v = space.rates_like(slopes)
     total = jnp.zeros(()) if v is None else v**2 * (mu.weights @ slopes**2)
     values, weights = slopes.reshape(mu.image_shape), mu.weights.reshape(mu.image_shape)

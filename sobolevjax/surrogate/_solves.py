@@ -11,14 +11,12 @@ from sobolevjax.spaces._progress import progress
 from sobolevjax.spaces.measures._transport_space import TransportSpace
 
 _LABEL_RTOL = 2e-3  # well below a surrogate's own error
-_MOST_PAIRS, _MOST_ATOMS = 256, 2**20  # in a block
+_MOST_PAIRS, _MOST_ATOMS = 512, 2**20  # in a block
 
 
 def solve_in_blocks(solve: Callable[[np.ndarray], Any], count: int, atoms: int) -> Any:
     """`solve(indices)` for all indices below `count`, with progress, joined on the host."""
-    most = max(min(_MOST_PAIRS, _MOST_ATOMS // atoms), 2)
-    # A shorter last block would be compiled anew.
-    size = next((size for size in range(most, most // 2, -1) if count % size == 0), most)
+    size = max(min(_MOST_PAIRS, _MOST_ATOMS // atoms), 2)
     parts = []
     with progress(count, "solve") as bar:
         for block in np.split(np.arange(count), range(size, count, size)):

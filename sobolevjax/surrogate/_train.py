@@ -7,15 +7,15 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
-from sobolevjax.neural._training import as_key, generator
 from sobolevjax.spaces import Hellinger, Measure, Transport
 from sobolevjax.spaces._checks import as_array, as_count, as_nonnegative, require
+from sobolevjax.spaces._seeds import as_key, generator
 from sobolevjax.spaces.measures._transport_space import TransportSpace
 from sobolevjax.surrogate._closed_form import ClosedForm
 from sobolevjax.surrogate._distinct import distinct
 from sobolevjax.surrogate._dual import Dual, mass_terms
 from sobolevjax.surrogate._estimator import Examples
-from sobolevjax.surrogate._inputs import as_training_set, image_grid, rows_of
+from sobolevjax.surrogate._inputs import as_training_set, image_grid
 from sobolevjax.surrogate._max_affine import MaxAffine
 from sobolevjax.surrogate._potential import PredictedPotential
 from sobolevjax.surrogate._reference import Surrogate
@@ -83,7 +83,7 @@ def train(
     most = len(order) if is_given else as_count(solves, "solves", least=_LEAST_SOLVES)
     if len(order) >= _LEAST_SOLVES:
         order = order[: 2 * most]
-        order = order[distinct(space.base, rows_of(measures, order))][:most]
+        order = order[distinct(space.base, measures[order])][:most]
     if len(order) < _LEAST_SOLVES:
         raise ValueError(
             f"measures must have {_LEAST_SOLVES} distinct members with mass, but has {len(order)}"
@@ -94,14 +94,14 @@ def train(
     else:
         require(potentials is None, "potentials", "needs the costs of those solves, as solves=")
         labels = solve_in_blocks(
-            lambda rows: _labels(solve_closely(space, rows_of(measures, order[rows]), reference)),
+            lambda rows: _labels(solve_closely(space, measures[order[rows]], reference)),
             len(order),
             measures.weights.shape[1] + len(reference.weights),
         )
 
     offset, gain = mass_terms(space, np.sqrt(masses[order]), np.sqrt(mass))
     costs = np.maximum(labels.costs - offset, 0) / gain
-    chosen = rows_of(measures, order)
+    chosen = measures[order]
     shares = (np.asarray(chosen.weights) / masses[order, None]).astype(dtype)
     chosen = eqx.tree_at(lambda mu: mu.weights, chosen, jax.device_put(shares))
     examples = Examples(chosen, costs, dual.codes(labels.potentials[:, kept]))
@@ -130,13 +130,8 @@ def _given(
 ) -> _Labels:
     if isinstance(solves, Transport):
         require(potentials is None, "potentials", "is not needed: a Transport holds its own")
-        problem = (
-            solves._space.base,
-            solves._space.rates,
-            solves._space.p,
-            solves._mus,
-            solves._nus,
-        )
+        theirs: Any = solves._space
+        problem = theirs.base, theirs.rates, theirs.p, solves._mus, solves._nus
         if not eqx.tree_equal(problem, (space.base, space.rates, space.p, measures, reference)):
             raise ValueError("solves must be space.transport(measures, reference), but is another")
         require(np.asarray(solves.status) == 0, "solves.status", "shows a failed solve; drop it")

@@ -7,16 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from sobolevjax.bases._scales import subsample
-from sobolevjax.neural._training import Task, adam, as_key, generator, train
+from sobolevjax.neural._training import Task, adam, train
 from sobolevjax.spaces import Hellinger, Measure, Transport
 from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spaces._checks import as_count
 from sobolevjax.spaces._compile import compiled
 from sobolevjax.spaces._numerics import safe_sqrt
+from sobolevjax.spaces._seeds import as_key, generator, subsample
 from sobolevjax.spaces.measures._transport_space import TransportSpace
 from sobolevjax.surrogate._embedding import MeasureEmbedding, flattened, squared_distance
-from sobolevjax.surrogate._inputs import as_training_set, image_grid, rows_of
+from sobolevjax.surrogate._inputs import as_training_set, image_grid
 from sobolevjax.surrogate._metric import Metric
 from sobolevjax.surrogate._quantiles import Quantiles, feature_table
 from sobolevjax.surrogate._slopes import localize, slopes_of, squared_norm
@@ -67,15 +68,15 @@ def train_pairwise(
     grid, quantiles = image_grid(measures), Quantiles.for_measures(space.base, measures)
     pairs = _pairs(quantiles, measures, solves, generator(key))
     used, pairs = np.unique(pairs, return_inverse=True)
-    measures = rows_of(measures, used)
+    measures = measures[used]
 
     def solve(rows: np.ndarray) -> tuple[Array, Array]:
-        mus, nus = (rows_of(measures, side) for side in pairs[rows].T)
+        mus, nus = (measures[side] for side in pairs[rows].T)
         return _labels(space, solve_closely(space, mus, nus), mus, nus)
 
     squares, slopes = solve_in_blocks(solve, len(pairs), 2 * measures.weights.shape[1])
     floor = np.asarray(1e-3 * (np.median(squares) or squares.mean()) or 1, squares.dtype)
-    data = jax.device_put(_Solved(measures, pairs, squares, slopes, floor))
+    data = _Solved(measures, *jax.device_put((pairs, squares, slopes, floor)))
     held_out, rows = max(int(_HELD_OUT_SHARE * len(pairs)), 4), np.arange(len(pairs))
     steps = steps or min(max(len(pairs) // 5, 1000), 20_000)
     embedding, history = train(
@@ -99,7 +100,7 @@ def _pairs(
     total = len(measures) * (len(measures) - 1) // 2
     count = min(count, total)
     pool = subsample(len(measures), _POOL)
-    search = NearestNeighbors().fit(feature_table(quantiles, rows_of(measures, pool)))
+    search = NearestNeighbors().fit(feature_table(quantiles, measures[pool]))
     wanted = int(_NEAR_SHARE * count)
     nearest = search.kneighbors(n_neighbors=-(-wanted // len(pool)), return_distance=False)
     # A pair i > j has the number i (i − 1) / 2 + j.
@@ -143,10 +144,7 @@ def _loss(embedding: MeasureEmbedding, data: _Solved, rows: Array, key: PRNGKeyA
 
 def _error(embedding: MeasureEmbedding, data: _Solved, rows: Array) -> Array:
     """The mean relative error of the cost."""
-    codes = (
-        batches.evaluate(embedding, batches.take(data.measures, side))
-        for side in data.pairs[rows].T
-    )
+    codes = (evaluate(embedding, batches.take(data.measures, side)) for side in data.pairs[rows].T)
     estimates = jax.vmap(lambda one, other: squared_distance(embedding.space, one, other))(*codes)
     ratios = (estimates + data.floor) / (data.squares[rows] + data.floor)
     return jnp.abs((ratios if embedding.space.p == 2 else safe_sqrt(ratios)) - 1).mean()

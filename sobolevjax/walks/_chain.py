@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spaces._checks import as_array
 from sobolevjax.spaces._compile import Module, as_module
 from sobolevjax.spaces.markov import _diagnostics as diagnostics
@@ -76,5 +76,5 @@ class Chain(Module):
                 "more steps, or thin less"
             )
         f = self.walk.manifold.embed if f is None else as_module(f, "f")
-        values = np.asarray(as_array(batches.evaluate(f, self.samples.reshape(-1, *shape)), "f"))
+        values = np.asarray(as_array(evaluate(f, self.samples.reshape(-1, *shape)), "f"))
         return values.reshape(draws, chains, *values.shape[1:])

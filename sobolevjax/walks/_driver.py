@@ -14,6 +14,7 @@ from sobolevjax.spaces._compile import compiled
 from sobolevjax.spaces._host_arrays import aligned
 from sobolevjax.spaces._memory import require_memory
 from sobolevjax.spaces._progress import progress
+from sobolevjax.spaces._seeds import as_key
 from sobolevjax.spaces._status import Status, raise_on_failure
 from sobolevjax.spaces.markov._geometry import Curvature, curvature_of
 from sobolevjax.spaces.markov._kernel import (
@@ -75,7 +76,7 @@ def run(
 def _prepare(
     walk: Walk, points: Array, key: PRNGKeyArray | None
 ) -> tuple[Kernel, State, Outcome, Array]:
-    kernel, seed = kernel_of(walk, points.dtype), seed_of(jax.random.key(0) if key is None else key)
+    kernel, seed = kernel_of(walk, points.dtype), seed_of(as_key(key))
     return kernel, init_chains(kernel, points), no_counts(len(points)), seed
 
 

@@ -14,6 +14,7 @@ from sobolevjax.forms import Forms, orthogonalize
 from sobolevjax.forms._inputs import as_data, as_weights
 from sobolevjax.spaces import Manifold
 from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spaces._checks import as_count, is_traced
 from sobolevjax.spaces._compile import as_module, compiled
 from sobolevjax.spaces.markov import _geometry as geometry
@@ -76,7 +77,7 @@ def spectrum(
     values, vectors, values[0] = values[:rank], vectors[:, :rank], 0
     floor = _ZERO * values[: k + 1].max()
     probes = np.asarray(x)[:: -(-len(x) // PROBED_ROWS)]
-    rows = np.asarray(batches.evaluate(trial, probes)) @ vectors
+    rows = np.asarray(evaluate(trial, probes)) @ vectors
     rotation = canonical_rotation(repeats(values, floor), rows, np.asarray(forms.mass)[0] @ vectors)
     functions = bases.Composition(bases.Linear(vectors @ rotation[:, :k]), trial)
     return spectral.Spectrum(

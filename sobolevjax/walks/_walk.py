@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from sobolevjax.spaces import Manifold, Sphere
-from sobolevjax.spaces._checks import as_array, as_positive, is_traced, require
+from sobolevjax.spaces._checks import as_array, as_positive, as_scalar, is_traced, require
 from sobolevjax.spaces._compile import Module, compiled
 from sobolevjax.spaces.markov import _geometry as geometry
 from sobolevjax.spaces.markov import _proposals as proposals
@@ -120,9 +120,7 @@ def as_manifold(manifold: Any) -> Manifold:
 
 
 def as_number(value: Any, name: str) -> Float[Array, ""]:
-    if (number := as_array(value, name)).ndim:
-        raise ValueError(f"{name} must be one number, but has shape {number.shape}")
-    return number
+    return as_scalar(as_array(value, name), name)
 
 
 @compiled

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import by_buckets
 from sobolevjax.spaces._checks import as_array, check_rows, is_eager, is_traced, require
 from sobolevjax.spaces._compile import compiled, compiled_rowwise, precisely, rearranged
 from sobolevjax.spaces._memory import require_distances_fit
@@ -290,7 +291,7 @@ def _vectorized(function: Callable, manifold: Manifold, *arrays: Any) -> Array:
         return _broadcast_map(function, manifold, *arrays)
     shape = manifold.point_shape
     rows = [np.broadcast_to(array, lead + shape).reshape(-1, *shape) for array in arrays]
-    flat = batches.by_buckets(lambda rows, _: _broadcast_map(function, manifold, *rows), rows)
+    flat = by_buckets(lambda rows, _: _broadcast_map(function, manifold, *rows), rows)
     return rearranged(lambda a: a.reshape(lead + a.shape[1:]), flat)
 
 

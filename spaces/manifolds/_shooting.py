@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from sobolevjax.spaces._numerics import safe_divide, safe_norm
+from sobolevjax.spaces._seeds import fixed_generator
 from sobolevjax.spaces.manifolds import _geodesics as geodesics
 from sobolevjax.spaces.manifolds._manifold import Manifold
 
@@ -201,6 +202,6 @@ def _fan(dim: int) -> tuple[np.ndarray, np.ndarray]:
         angles = np.linspace(0, 2 * np.pi, _RAYS, endpoint=False)
         directions = np.stack([np.cos(angles), np.sin(angles)], axis=1)
     else:
-        directions = np.random.default_rng(0).normal(size=(4 * _RAYS, dim))
+        directions = fixed_generator().normal(size=(4 * _RAYS, dim))
         directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     return directions, np.argsort(-directions @ directions.T, axis=1)[:, : 4 * dim - 5]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from sobolevjax.spaces._checks import as_array, as_count, as_positive, is_traced, require
+from sobolevjax.spaces._checks import as_array, as_count, as_positive, as_scalar, is_traced, require
 from sobolevjax.spaces._numerics import safe_sqrt
 from sobolevjax.spaces.manifolds._elementary import dot, sinc, squared_angle, sum_entries, versinc
 from sobolevjax.spaces.manifolds._manifold import POINT_TOLERANCE, Manifold, fused_distances
@@ -26,9 +26,7 @@ class Sphere(Manifold):
 
     def __init__(self, d: int, *, radius: ArrayLike = 1.0) -> None:
         self.d = as_count(d, "d")
-        self.radius = as_positive(radius, "radius")
-        if self.radius.ndim:
-            raise ValueError(f"radius must be one number, but has shape {self.radius.shape}")
+        self.radius = as_scalar(as_positive(radius, "radius"), "radius")
 
     @property
     def point_shape(self) -> tuple[int, ...]:

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from sobolevjax.spaces._checks import as_array, as_nonnegative, as_positive, is_traced, require
 from sobolevjax.spaces._compile import compiled, rearranged
 from sobolevjax.spaces._describe import describe
@@ -180,7 +181,7 @@ class Measure(batches.PartlyShared):
         """`f` of each measure of a batch, stacked."""
         self._require_batch()
         if mesh_of(self) is not None:
-            return batches.evaluate(f, self)
+            return evaluate(f, self)
         return batches.map_chunks(f, self, batches.chunk_rows(batches.footprint(f, self)))
 
     def __len__(self) -> int:

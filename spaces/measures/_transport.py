@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import by_buckets
 from sobolevjax.spaces._checks import is_traced
 from sobolevjax.spaces._compile import compiled, compiled_rowwise, precisely
 from sobolevjax.spaces._describe import describe
@@ -121,7 +122,7 @@ def over_pairs(
     shared, batch = (function, space, problem, single), (mapped, *rest)
     if is_traced(shared):
         return _on_rows(shared, batch, None)
-    return batches.by_buckets(
+    return by_buckets(
         functools.partial(_on_rows, shared), batch, most or problem.pairs_per_chunk(mus, nus)
     )
 

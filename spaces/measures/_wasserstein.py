@@ -10,6 +10,7 @@ from sobolevjax.spaces import _batches as batches
 from sobolevjax.spaces._checks import as_count, as_positive, require
 from sobolevjax.spaces._compile import compiled
 from sobolevjax.spaces._numerics import safe_sqrt
+from sobolevjax.spaces._seeds import as_key
 from sobolevjax.spaces._sharding import to_host
 from sobolevjax.spaces._status import Status, raise_on_failure
 from sobolevjax.spaces.manifolds._euclidean import Euclidean
@@ -28,7 +29,7 @@ from sobolevjax.spaces.transport._kernels import Costs, DenseCosts, GridCosts
 from sobolevjax.spaces.transport._problem import Solver, WassersteinProblem, require_matrix_fits
 from sobolevjax.spaces.transport._sliced import random_directions, sliced_cost
 
-_MASS_TOLERANCE = 1e-4
+MASS_TOLERANCE = 1e-4
 _NO_BARYCENTER = (
     "the barycentre did not converge; raise rtol or use float64, and if an image's points were "
     "moved under jit, build the batch anew with Measure(points, weights)"
@@ -65,7 +66,7 @@ class Wasserstein(TransportSpace):
     def check(self, mu: Measure, name: str) -> None:
         mass = to_host(mu.mass)
         cause = "has mass {}, but Wasserstein space holds probability measures; use .normalized()"
-        require(np.abs(mass - 1) <= _MASS_TOLERANCE, name, cause, mass)
+        require(np.abs(mass - 1) <= MASS_TOLERANCE, name, cause, mass)
 
     def barycenter(
         self, mus: Measure, weights: ArrayLike | None = None, *, rtol: ArrayLike = 0.01
@@ -114,14 +115,14 @@ class Wasserstein(TransportSpace):
         if not isinstance(self.base, Euclidean):
             raise ValueError(f"slicing needs a Euclidean base, not {type(self.base).__name__}")
         x, y = self._as_pair(x=x, y=y)
-        key = jax.random.key(0) if key is None else key
+        key = as_key(key)
         return _sliced_distance(x, y, as_count(directions, "directions"), self.p, key)
 
     def _problem(self, mu: Measure, nu: Measure, solver: Solver) -> WassersteinProblem:
         return WassersteinProblem.between(mu, nu, PowerCost(self.base, self.p), solver)
 
     def _admits(self, mass: Array) -> Bool[Array, ""]:
-        return abs(mass - 1) <= _MASS_TOLERANCE
+        return abs(mass - 1) <= MASS_TOLERANCE
 
 
 @compiled

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from sobolevjax.spaces._seeds import fixed_generator
 from sobolevjax.spaces.sampled._host import map_rows
 
 _MOST_TREE_AXES = 12  # that hold most of the variance; beyond, a tree loses to matrix products
@@ -93,13 +94,3 @@ def randomness(distances: Float[np.ndarray, "M k"], dim: int) -> float:
     # For independent samples, the ratio of the volumes of the first two balls is uniform on [0, 1].
     touching = np.mean(distances[:, 1] < _TOUCHING ** (1 / dim) * distances[:, 2])
     return float(min(touching / _TOUCHING, 1))
-
-
-def fixed_generator() -> np.random.Generator:
-    """The same numbers on every call. With a common seed they would repeat the user's samples."""
-    return np.random.default_rng(0x9E3779B97F4A7C15)
-
-
-def scattered(total: int, most: int) -> Int[np.ndarray, " most"]:
-    """At most `most` ascending indices below `total`: scattered, and the same on every call."""
-    return np.sort(fixed_generator().choice(total, min(total, most), replace=False))

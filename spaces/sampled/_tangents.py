@@ -3,8 +3,9 @@
 import numpy as np
 from jaxtyping import Float
 
+from sobolevjax.spaces._seeds import subsample
 from sobolevjax.spaces.sampled._host import map_rows
-from sobolevjax.spaces.sampled._neighbors import Neighbors, Search, scattered
+from sobolevjax.spaces.sampled._neighbors import Neighbors, Search
 
 _ENTRIES = 2**18  # of the neighbourhoods that are analysed at once
 _PROBES = 192
@@ -87,4 +88,4 @@ def growth_dimension(distances: Float[np.ndarray, "M k"]) -> int:
 
 
 def _probes(search: Search) -> Float[np.ndarray, "P D"]:
-    return search.points[scattered(len(search.points), _PROBES)]
+    return search.points[subsample(len(search.points), _PROBES)]

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import sobolevjax as sj
 from sobolevjax import spaces
-from sobolevjax.spaces import _batches as batches
+from sobolevjax.spaces._buckets import evaluate
 from tests.compilations import compilations
 from tests.examples import MEASURE_SPACES, PLANE, directions, images, waves
 
@@ -58,5 +58,5 @@ def test_transport_of_images(rng):
 
 def test_a_function_may_close_over_a_traced_value():
     x = np.arange(5.0, dtype=np.float32)
-    assert jax.grad(lambda a: batches.evaluate(lambda x: a * x, x).sum())(1.0) == 10
-    assert batches.evaluate(jnp.square, x[:0]).shape == (0,)
+    assert jax.grad(lambda a: evaluate(lambda x: a * x, x).sum())(1.0) == 10
+    assert evaluate(jnp.square, x[:0]).shape == (0,)
