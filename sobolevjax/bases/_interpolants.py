@@ -45,7 +45,7 @@ class Scattered(Basis):
         with jax.default_matmul_precision("highest"):
             return stencil(self.nodes[nearest] - x, self.dim) @ self.values[nearest]
 
-    def on_batch(self, x: Array) -> Float[Array, "N k"]:
+    def on_batch(self, x: Any) -> Float[Array, "N k"]:
         """The values at a batch. Outside `jit` NumPy does the work, and nothing is compiled."""
         if is_traced(self, x):
             return evaluate(self, x)

@@ -5,6 +5,7 @@ the same: there the slopes are the first variation, and Γ takes its differences
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp

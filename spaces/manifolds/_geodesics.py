@@ -3,15 +3,19 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool
 
+from sobolevjax.spaces._compile import precisely
 from sobolevjax.spaces._status import Status, raise_on_failure
 
 _T = TypeVar("_T")
 
 _MOST_STEPS = 4096
+_MOST_FORWARD_INPUTS = 64  # beyond this, as for a metric that is a network, reverse mode is cheaper
 
 EXP_FAILURE = (
     "exp did not converge: the geodesic leaves the region where the geometry is smooth and "
@@ -45,6 +49,45 @@ def displacement(
 
     Integrating the displacement, in units of |v|, keeps the relative accuracy of short steps.
     """
+    options: dict[str, Any] = {"rtol": rtol, "most_steps": most_steps}
+    if forward_only:
+        return _integrate(acceleration, x, v, times, reversible=False, **options)
+    return _differentiable((eqx.filter_closure_convert(acceleration, x, v), x, v, times), **options)
+
+
+@eqx.filter_custom_jvp
+def _differentiable(problem: tuple, **options: Any) -> Array:
+    return _integrate(*problem, reversible=False, **options)
+
+
+@_differentiable.def_jvp
+@precisely
+def _differentiable_jvp(primals: tuple, tangents: tuple, **options: Any) -> tuple[Array, Array]:
+    # Reverse mode takes the adaptive steps again, rounded otherwise, and so loses some digits.
+    is_moving = jax.tree.map(lambda t: t is not None, tangents[0], is_leaf=lambda t: t is None)
+    moving, fixed = eqx.partition(primals[0], is_moving)
+    (inputs, unravel), change = ravel_pytree(moving), ravel_pytree(tangents[0])[0]
+    many = len(inputs) > _MOST_FORWARD_INPUTS
+
+    def solve(inputs: Array) -> Array:
+        return _integrate(*eqx.combine(unravel(inputs), fixed), reversible=many, **options)
+
+    if many:
+        return jax.jvp(solve, (inputs,), (change,))
+    jacobian, value = jax.jacfwd(lambda inputs: (solve(inputs),) * 2, has_aux=True)(inputs)
+    return value, jacobian @ change
+
+
+def _integrate(
+    acceleration: Callable,
+    x: Array,
+    v: Array,
+    times: Array | None,
+    *,
+    rtol: float | None,
+    most_steps: int,
+    reversible: bool,
+) -> Array:
     import diffrax
 
     largest = jax.lax.stop_gradient(jnp.max(jnp.abs(v)))
@@ -65,7 +108,7 @@ def displacement(
         jnp.stack([jnp.zeros_like(v), v / unit]),
         saveat=diffrax.SaveAt(t1=times is None, ts=times),
         stepsize_controller=diffrax.PIDController(rtol=rtol, atol=rtol / 10),
-        adjoint=diffrax.ForwardMode() if forward_only else diffrax.DirectAdjoint(),
+        adjoint=diffrax.DirectAdjoint() if reversible else diffrax.ForwardMode(),
         max_steps=most_steps,
         throw=False,
     )

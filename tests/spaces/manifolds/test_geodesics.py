@@ -83,6 +83,15 @@ def test_distance_is_differentiable_in_the_points_and_the_metric(float64):
 
 
 @pytest.mark.slow
+def test_exp_is_differentiable_in_a_metric_with_many_parameters():
+    def end(powers):
+        line = spaces.Chart(lambda x: x[None] ** (2 * powers.sum() - 2), 1)
+        return line.exp(jnp.ones(1), jnp.ones(1))[0]  # (1 + p)^(1/p), for p the sum of the powers
+
+    assert_allclose(jax.jit(jax.grad(end))(jnp.full(100, 0.01)), 1 - 2 * np.log(2), rtol=1e-3)
+
+
+@pytest.mark.slow
 def test_points_on_different_components_raise():
     def two_circles(x):
         return jnp.stack([x[0] ** 2 + x[1] ** 2 - 1, x[2] ** 2 - 1])
