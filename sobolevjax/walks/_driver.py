@@ -1,7 +1,7 @@
 """Runs of many chains."""
 
-import itertools
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -21,6 +21,7 @@ from sobolevjax.spaces.markov._kernel import (
     Kernel,
     Outcome,
     State,
+    block_steps,
     init_chains,
     no_counts,
     run_chains,
@@ -30,7 +31,7 @@ from sobolevjax.spaces.markov._starts import as_start
 from sobolevjax.walks._chain import Chain
 from sobolevjax.walks._walk import Walk, kernel_of
 
-_SEGMENT_BYTES = 2**21
+_SEGMENT_BYTES = 2**22
 # In a segment, so that the progress bar moves. A costly move solves a geodesic equation.
 _CHEAP_MOVES, _COSTLY_MOVES = 2**23, 2**14
 _MOST_STEPS = 2**31 - 2**12
@@ -90,7 +91,8 @@ def _advance(
     all lengths then share one program, too.
     """
     whole = is_traced(kernel, state, seed) or next(iter(state.point.devices())).platform != "cpu"
-    capacity = rows if whole else max(1, _SEGMENT_BYTES // state.point.nbytes)
+    block = block_steps(kernel, len(state.point))
+    capacity = rows if whole else max(_SEGMENT_BYTES // state.point.nbytes // block, 1) * block
 
     def advance(segment: _Segment) -> tuple[_Segment, Array]:
         nonlocal state, counts
@@ -103,14 +105,16 @@ def _advance(
         return points, counts
     costly = curvature_of(kernel.proposal.manifold) is Curvature.GENERAL
     most = max((_COSTLY_MOVES if costly else _CHEAP_MOVES) // len(state.point), 1)
-    started = map(advance, _segments(burn_in, thin, rows, capacity, most))
-    end: list[Any] = [None]  # taken in pairs, each segment is read while the next is computed
     samples, row = aligned((rows, *state.point.shape), state.point.dtype), 0
-    with progress(burn_in + rows * thin, "step") as bar:
-        for (segment, points), _ in itertools.pairwise(itertools.chain(started, end)):
-            samples[row : row + segment.kept] = np.asarray(points)[: segment.kept]
+    with progress(burn_in + rows * thin, "step") as bar, ThreadPoolExecutor(1) as copier:
+        copying = copier.submit(lambda: None)
+        for segment, points in map(advance, _segments(burn_in, thin, rows, capacity, most)):
+            copying.result()
+            kept = np.asarray(points)[: segment.kept]
+            copying = copier.submit(np.copyto, samples[row : row + segment.kept], kept)
             row += segment.kept
             bar.update(segment.steps)
+        copying.result()
     return jax.device_put(samples, may_alias=True), counts
 
 

@@ -17,7 +17,7 @@ from sobolevjax.spaces.markov._proposals import Cap, Proposal, Tangent
 from sobolevjax.spaces.markov._random import Seed, key_at, uniforms_at
 from sobolevjax.spaces.markov._rays import settled
 
-_BLOCK_UNIFORMS = 2**16  # drawn at once: enough to fill vector registers, few enough for the cache
+_BLOCK_UNIFORMS = 2**18  # drawn at once: enough to fill vector registers, few enough for the cache
 _MOST_BLOCK_STEPS = 1024
 _MOST_INITIALIZED = 2**14
 _SURVEYED_CHAINS = 128  # at once: all wait for the longest integration and the last rejection
@@ -87,6 +87,11 @@ def init_chains(kernel: Kernel, points: Array) -> State:
     return batches.map_chunks(kernel.init, points, _MOST_INITIALIZED)
 
 
+def block_steps(kernel: Kernel, chains: int) -> int:
+    """For how many steps `run_chains` draws random numbers at once."""
+    return max(1, min(_MOST_BLOCK_STEPS, _BLOCK_UNIFORMS // (chains * kernel.cost)))
+
+
 def no_counts(chains: int) -> Outcome:
     return Outcome(*jnp.zeros((2, chains), jnp.int32))
 
@@ -107,7 +112,7 @@ def run_chains(
     so a run can be cut anywhere.
     """
     chains = len(state.point)
-    block = max(1, min(_MOST_BLOCK_STEPS, _BLOCK_UNIFORMS // (chains * kernel.cost)))
+    block = block_steps(kernel, chains)
     together = chains if state.survey is None else _SURVEYED_CHAINS
     first, steps, thin = span
 
