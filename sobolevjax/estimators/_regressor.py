@@ -72,10 +72,11 @@ class SobolevRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         points = as_points(space, samples, self.image_shape)
         check_consistent_length(samples, y)
         rows, weights = _distinct(samples, y, _as_weights(sample_weight, len(y)))
+        self._label_shape = y.shape[1:]
         self.fit_ = regression.fit(
             space,
             batches.take(points, rows),
-            y[rows],
+            y[rows].ravel() if self._label_shape == (1,) else y[rows],
             self.basis,
             self.lam,
             self.ridge,
@@ -91,7 +92,8 @@ class SobolevRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         samples = as_samples(self, X, reset=False)
         points = as_points(self.fit_.space, samples, self.image_shape)
-        return np.array(self.fit_.predict(points), getattr(samples, "dtype", None))
+        values = np.array(self.fit_.predict(points), getattr(samples, "dtype", None))
+        return values.reshape(len(values), *self._label_shape)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

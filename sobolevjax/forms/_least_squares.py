@@ -206,6 +206,8 @@ class Data(NamedTuple):
         count = len(self.y)
         dtype = jnp.result_type(*jax.tree.leaves((self.x, self.y, self.weights, self.gradients)))
         weights = jnp.ones(count, dtype) if self.weights is None else self.weights.astype(dtype)
+        # XLA would fold equal weights into constants, which takes minutes for millions of them.
+        weights = jax.lax.optimization_barrier(weights) if self.weights is None else weights
         weights /= jnp.abs(weights).max()
         weights /= weights.sum()
         extra = 0 if self.unlabeled is None else batches.length(self.unlabeled)

@@ -76,6 +76,8 @@ def large_fit():
     expected = sj.fit(SPHERE, x, y, basis)
     fit = divided(lambda x, y: sj.fit(SPHERE, x, y, basis), sharded(x), sharded(y))
     assert_allclose(fit.cv_error, expected.cv_error, 1e-4)
+    # Rounding decides between penalties whose errors are that close.
+    expected = sj.fit(SPHERE, x, y, basis, float(fit.lam), float(fit.ridge))
     assert_rows(divided(fit.predict, sharded(x)), expected.predict(x), atol=1e-3)
 
 
