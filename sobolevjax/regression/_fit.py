@@ -140,7 +140,8 @@ def _fit(
         )
     fixed = jax.lax.stop_gradient((problem, lam, ridge))
     plan = plan_from_pilot(fixed[0]) if by_pilot else make_plan(*fixed, folds)
-    choice, preconditioner, forms = plan
+    # Values that the basis closes over are not among those stopped above.
+    choice, preconditioner, forms = jax.lax.stop_gradient(plan)
     if choice is not None:
         lam, ridge = choice.lam, choice.ridge if ridge is None else ridge
     lam, ridge = jnp.broadcast_arrays(lam, ridge)
