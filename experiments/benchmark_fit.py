@@ -6,7 +6,6 @@ DIR holds mnist.npz, in Keras' layout.
 """
 
 import argparse
-import functools
 import subprocess
 import sys
 
@@ -214,11 +213,6 @@ def startup(_):
 
     peer = importing("jax, equinox, optax").best
     report("import sobolevjax", importing("sobolevjax"), "jax, equinox and optax", peer, "≤ 1.5×")
-    x = np.random.default_rng(0).random((500, 2))
-    y = np.sin(5 * x[:, 0]) + 0.1 * np.random.default_rng(1).normal(size=500)
-    for name, arguments in [("default", ()), ("polynomial", (bases.Polynomial(x, 4), 1e-3))]:
-        small = timed(functools.partial(sj.fit, spaces.Euclidean(2), x, y, *arguments))
-        print(f"{name} fit, 500 points in R²: {small.best:.3g} s (first call {small.first:.3g} s)")
 
 
 if __name__ == "__main__":

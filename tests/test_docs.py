@@ -37,7 +37,7 @@ def run(name):
 
 
 def test_the_readme_example_is_as_accurate_as_it_says():
-    assert run("README.md")["error"] < 0.03
+    assert run("README.md")["error"] < 0.02
 
 
 @pytest.mark.slow

@@ -59,7 +59,9 @@ def test_a_loosely_held_node_is_found(preconditioner):
 
 def test_null_vectors_need_not_be_constant(preconditioner, rng):
     stiffness, exact = lattice(8)
-    turns = sparse.block_diag([*map(sparse.coo_array, np.linalg.qr(rng.normal(size=(512, 2, 2))).Q)])
+    turns = sparse.block_diag(
+        [*map(sparse.coo_array, np.linalg.qr(rng.normal(size=(512, 2, 2))).Q)]
+    )
     connection = turns @ sparse.kron(stiffness, np.eye(2)) @ turns.T
     values = lowest_eigenpairs(connection, sparse.eye_array(1024), 14)[0]
     assert_allclose(values, np.repeat(exact, 2)[:14], atol=1e-9)
