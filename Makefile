@@ -26,7 +26,7 @@ docs: $(VENV)/.docs
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 wheel: $(VENV)/.lint
-	rm -rf build dist *.egg-info
+	rm -rf dist *.egg-info
 	$(BIN)/python -m build
 
 $(VENV)/.package: pyproject.toml

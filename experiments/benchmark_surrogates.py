@@ -3,8 +3,8 @@
     python experiments/benchmark_surrogates.py --data DIR [--runs 3] [PART ...]
 
 DIR holds mnist.npz and fashion-mnist.npz. Errors are mean relative errors of the cost on test
-measures. Each run takes another reference or, for a barycentre and for pairs, another seed. All
-parts take about an hour on two cores; `--sets` and the names of parts select among them.
+measures. Each run takes another reference or, for a barycentre and for pairs, another seed. Most
+of the time goes to solving; `--sets` and the names of parts select what to run.
 """
 
 import argparse

@@ -44,7 +44,7 @@ def squared_gap(u: Array, v: Array) -> Array:
 def squared_distance(
     space: TransportSpace, first: Code, second: Code, gap: Callable = squared_gap
 ) -> Float[Array, ""]:
-    """At unit masses |Δmean|² + α A²/(A + B) + β √A, with α and β the means of both codes'.
+    """At unit masses |Δmean|² + α A²/(A + B) + β √A, where α and β are averaged over both.
 
     A = |Δplace|² and B = |Δbend|² are from `gap`. These spaces are curved, so no Euclidean
     embedding alone can be exact: hence B. The last term is for discrete measures, whose mass moves
